@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+
+.PHONY: install demo test test-all lint
+
+install: .venv/installed
+
+demo: install
+	$(BIN)/mmcil demo
+
+test: lint
+	$(BIN)/pytest -m 'not slow'
+
+test-all: lint
+	$(BIN)/pytest
+
+lint: .venv/installed-tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+.venv/installed: setup.py $(wildcard requirements/*.txt)
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 10) <= sys.version_info[:2] <= (3, 12) else \
+		"mmcil needs Python 3.10 to 3.12. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	@echo 'Installing into .venv. PyTorch is several GB, so this takes a few minutes.'
+	$(INSTALL) -r requirements/runtime.txt -r requirements/openmmlab-deps.txt
+	$(INSTALL) --no-deps -r requirements/openmmlab.txt -e .
+	touch $@
+
+.venv/installed-tests: .venv/installed
+	$(INSTALL) -r requirements/tests.txt
+	touch $@

@@ -1,0 +1,23 @@
+# Sized for 2 cores: few condensing steps, at ten times the paper's rates.
+_base_ = [
+    '../_base_/datasets/jhmdb.py',
+    '../_base_/scenarios/jhmdb_5x2.py',
+    '../_base_/models/tsm_r18.py',
+    '../_base_/schedules/sgd_short.py',
+    '../_base_/default_runtime.py',
+]
+
+distillers = dict(pod=dict(type='mmcil.PODDistiller', samples='memory'))
+memory = dict(
+    type='mmcil.ExemplarBuffer',
+    per_class=8,
+    sampler=dict(type='mmcil.Herding'),
+    condenser=dict(
+        type='mmcil.FrameCondenser',
+        prompt='instance',
+        iters=15,
+        weight_lr=0.1,
+        prompt_lr=0.01,
+        batch_size=2,
+    ),
+)

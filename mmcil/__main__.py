@@ -1,0 +1,3 @@
+from mmcil.cli.main import main
+
+raise SystemExit(main())

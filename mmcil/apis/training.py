@@ -1,0 +1,68 @@
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+import mmcil.plugins  # noqa: F401
+from mmcil.config_files import apply_options, import_custom_modules, load_config
+from mmcil.errors import UserError
+from mmcil.registry import RUNNERS
+
+
+def train(
+    config: str | PathLike[str] | Config,
+    *,
+    data_root: str | PathLike[str] | None = None,
+    work_dir: str | PathLike[str] | None = None,
+    seed: int | None = None,
+    split: str | None = None,
+    base_from: str | PathLike[str] | None = None,
+    resume: bool = False,
+    amp: bool = False,
+    auto_scale_lr: bool = False,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Run all tasks, and return the content of ``results.json``.
+
+    Args:
+        config: A file, a shipped name such as ``framemaker/tsm_r34_ucf101``, or a ``Config``.
+        data_root: What ``mmcil prepare`` wrote.
+        work_dir: The run's folder. By default ``work_dirs/METHOD/CONFIG``.
+        seed: Seeds training, and is 0 by default. The class order is ``scenario.order_seed``.
+        split: Scores on ``'test'``, the default, or on ``'val'``.
+        base_from: A finished base task, to take in place of training one.
+        resume: Continue the run in ``work_dir``, if there is one.
+        amp: Mixed precision: float16 on a GPU, and bfloat16 on a CPU that has it.
+        auto_scale_lr: Scale the rates with the global batch size.
+        cfg_options: Overrides by dotted key, such as ``{'memory.per_class': 5}``.
+    """
+    cfg = load_config(config, cfg_options)
+    if 'runner_type' not in cfg:
+        raise UserError("The config needs `runner_type = 'mmcil.IncrementalRunner'`.")
+    if auto_scale_lr and 'base_batch_size' not in (cfg.get('auto_scale_lr') or {}):
+        raise UserError('--auto-scale-lr needs `auto_scale_lr.base_batch_size` in the config.')
+    flags = {
+        'data_root': data_root and str(data_root),
+        'work_dir': str(work_dir or cfg.get('work_dir') or _default_work_dir(cfg)),
+        'randomness.seed': seed,
+        'train_cfg.split': split,
+        'train_cfg.base_from': base_from and str(base_from),
+        'resume': resume or None,
+        'optim_wrapper.type': 'AmpOptimWrapper' if amp else None,
+        'auto_scale_lr.enable': auto_scale_lr or None,
+    }
+    apply_options(cfg, {key: value for key, value in flags.items() if value is not None})
+    import_custom_modules(cfg.get('custom_imports'))
+    runner = RUNNERS.build(cfg)
+    runner.train()
+    return runner.train_loop.recorder.results()
+
+
+def _default_work_dir(cfg: Config) -> Path:
+    if cfg.filename is None:
+        raise UserError('A config that is not from a file needs a `work_dir`.')
+    # Methods share file names, so the folder's name is part of it.
+    path = Path(cfg.filename).absolute()
+    return Path('work_dirs', path.parent.name, path.stem)

@@ -1,0 +1,33 @@
+import os
+import sys
+import time
+from argparse import ArgumentParser
+from collections.abc import Sequence
+
+from mmcil import __version__
+from mmcil.cli import config, demo, prepare, test, train
+from mmcil.errors import UserError
+
+_COMMANDS = dict(demo=demo, prepare=prepare, train=train, test=test, config=config)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = ArgumentParser(prog='mmcil', description='Class-incremental learning for video.')
+    parser.add_argument('--version', action='version', version=f'mmcil {__version__}')
+    commands = parser.add_subparsers(dest='command', metavar='COMMAND', required=True)
+    for name, command in _COMMANDS.items():
+        summary = command.__doc__
+        command.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    args = parser.parse_args(argv)
+    try:
+        _COMMANDS[args.command].run(args)
+    except UserError as error:
+        if os.environ.get('RANK', '0') != '0':
+            # If rank 0 has the same error, it says so, and torchrun ends us before we repeat it.
+            time.sleep(10)
+        print(f'\nError: {error}', file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print('\nInterrupted.', file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,36 @@
+"""Options that several commands share."""
+
+from argparse import Action, ArgumentParser, Namespace
+from typing import Any
+
+CONFIG_HELP = 'a config file, or a shipped name such as framemaker/tsm_r34_ucf101'
+
+
+def add_data_options(parser: ArgumentParser) -> None:
+    parser.add_argument('--data-root', metavar='ROOT', help='what `mmcil prepare` wrote')
+    parser.add_argument('--split', choices=['test', 'val'], help='the list to score on')
+
+
+def add_cfg_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        '--cfg-options',
+        nargs='+',
+        action=_LazyDictAction,
+        metavar='KEY=VALUE',
+        help='config overrides, such as memory.per_class=5 or scenario.tasks="[[run,sit],[wave]]"',
+    )
+
+
+class _LazyDictAction(Action):
+    """MMEngine's ``DictAction``, imported on use so that ``--help`` answers at once."""
+
+    def __call__(
+        self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None
+    ) -> None:
+        from mmengine.config import DictAction
+
+        for value in values:
+            try:
+                DictAction(self.option_strings, self.dest)(parser, namespace, [value], option)
+            except (AssertionError, ValueError):
+                parser.error(f'--cfg-options takes KEY=VALUE with closed brackets, not {value!r}')

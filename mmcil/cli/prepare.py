@@ -1,0 +1,52 @@
+"""Write a data root from videos and their annotations. No video is copied."""
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+from mmcil.datasets.prepare import DEFAULT_TEST_FRACTION, KINDS, prepare
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument('kind', choices=KINDS, help='`folder` is a folder of class folders')
+    parser.add_argument('--videos', type=Path, required=True, metavar='DIR')
+    parser.add_argument(
+        '--annotations',
+        type=Path,
+        nargs='+',
+        default=[],
+        metavar='PATH',
+        help='the official files, or their folder, from which split 1 is read',
+    )
+    parser.add_argument('--out', type=Path, required=True, metavar='ROOT')
+    parser.add_argument(
+        '--val-fraction',
+        type=fraction,
+        default=0,
+        metavar='F',
+        help="move this share of each class's training videos to val.txt",
+    )
+    parser.add_argument(
+        '--test-fraction',
+        type=fraction,
+        metavar='F',
+        help=f'for `folder`: the share of each class to test on (default: {DEFAULT_TEST_FRACTION})',
+    )
+    parser.add_argument('--seed', type=int, default=0, metavar='N', help='draws those shares')
+
+
+def fraction(text: str) -> float:
+    if not 0 <= (value := float(text)) < 1:
+        raise ArgumentTypeError(f'{text} is not from 0 to below 1')
+    return value
+
+
+def run(args: Namespace) -> None:
+    if os.environ.get('RANK', '0') != '0':
+        return
+    options = {name: value for name, value in vars(args).items() if name != 'command'}
+    catalog, notes = prepare(**options)
+    counts = [f'{len(videos):,} {split}' for split, videos in catalog.splits.items() if videos]
+    print(f'Wrote {args.out}: {len(catalog.classes)} classes; {", ".join(counts)} videos.')
+    for note in notes:
+        print(note)

@@ -1,0 +1,65 @@
+"""Imports MMAction2 1.2.0, with the patches that it needs on a current stack."""
+
+import sys
+import warnings
+from importlib import import_module, metadata
+from pathlib import Path
+from types import ModuleType
+
+from mmcil.errors import UserError
+
+
+def _require_opencv() -> None:
+    """MMAction2 and MMCV ask for OpenCV's desktop builds, which servers cannot load."""
+    try:
+        import_module('cv2')
+    except ImportError as error:
+        raise UserError(
+            f'OpenCV does not load ({error}). Replace it with the headless build:\n'
+            '  pip uninstall -y opencv-python opencv-contrib-python opencv-python-headless\n'
+            '  pip install opencv-python-headless'
+        ) from error
+
+
+def _warn_of_two_mmcvs() -> None:
+    """Both distributions own the folder ``mmcv``, so the later one overwrote the other."""
+    if all(any(metadata.distributions(name=name)) for name in ('mmcv', 'mmcv-lite')):
+        warnings.warn(
+            'mmcv and mmcv-lite are both installed, and overwrite each other. '
+            'Uninstall both, then install the one that you want.',
+            stacklevel=1,
+        )
+
+
+def _stand_in_for_drn() -> None:
+    """The wheel imports ``localizers.drn`` but does not contain it."""
+    package = Path(import_module('mmaction').__path__[0])
+    if not (package / 'models/localizers/drn').is_dir():
+        for name in ('mmaction.models.localizers.drn', 'mmaction.models.localizers.drn.drn'):
+            vars(sys.modules.setdefault(name, ModuleType(name))).update(DRN=None)
+
+
+def _skip_broken_multimodal() -> None:
+    """The multimodal models import names that ``transformers`` has since removed."""
+    dependency = import_module('mmaction.utils.dependency')
+    if dependency.WITH_MULTIMODAL:
+        try:
+            from transformers.modeling_utils import apply_chunking_to_forward  # noqa: F401
+        except ImportError:
+            vars(dependency).update(WITH_MULTIMODAL=False)
+
+
+def _silence_file_client() -> None:
+    """``DecordInit`` uses a deprecated class. Users cannot act on the two warnings about it."""
+    vars(import_module('mmengine.fileio.file_client')).update(print_log=lambda *_, **__: None)
+
+
+_require_opencv()
+_warn_of_two_mmcvs()
+# mmcv-lite has no compiled operators and says so on import. Nothing here uses them.
+warnings.filterwarnings('ignore', message='Fail to import ``MultiScaleDeformableAttention``')
+_stand_in_for_drn()
+_skip_broken_multimodal()
+_silence_file_client()
+# A look-up that climbs from our registries does not trigger the parent's lazy imports.
+import_module('mmaction.utils').register_all_modules(init_default_scope=False)

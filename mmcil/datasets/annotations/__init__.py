@@ -1,0 +1,1 @@
+"""Readers of the official annotation files, one module a data set."""

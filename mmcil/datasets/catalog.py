@@ -1,0 +1,38 @@
+"""Classes and labelled videos, whichever files they were read from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from mmcil.datasets.text_files import Line
+
+
+class Video(NamedTuple):
+    path: str  # Below the video folder, with forward slashes.
+    label: int
+
+
+@dataclass(frozen=True)
+class Catalog:
+    classes: list[str]
+    train: list[Video]
+    test: list[Video]
+    val: list[Video] = field(default_factory=list)
+
+    @property
+    def splits(self) -> dict[str, list[Video]]:
+        return dict(train=self.train, val=self.val, test=self.test)
+
+
+def clean_path(text: str) -> str:
+    """A listed path as it would be written on Linux."""
+    return text.replace('\\', '/').removeprefix('./')
+
+
+def distinct(entries: Iterable[tuple[Line, str]]) -> list[str]:
+    """The names that lines give, which must not repeat."""
+    first: dict[str, Line] = {}
+    for line, name in entries:
+        if first.setdefault(name, line) is not line:
+            raise line.error(f'{name!r} is already on line {first[name].number}. Remove one.')
+    return list(first)

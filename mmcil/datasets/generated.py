@@ -1,0 +1,64 @@
+"""Draws and encodes small videos of moving shapes, for the demo and the tests."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from mmcil.errors import UserError
+from mmcil.runtime.draws import draw
+
+# decord fails on some narrower videos.
+_SIZE = 64
+_FRAMES = 16
+
+# A look is a colour, as BGR, and a number of corners.
+_LOOKS = {
+    'red_disc': ((50, 50, 220), 24),
+    'green_square': ((60, 200, 60), 4),
+    'blue_triangle': ((230, 110, 40), 3),
+    'yellow_pentagon': ((40, 210, 230), 5),
+}
+# A motion maps time, from -1 to 1, to an offset in pixels and a scale.
+_MOTIONS: dict[str, Callable[[float], tuple[float, float, float]]] = {
+    'slides': lambda time: (18 * time, 0, 1),
+    'falls': lambda time: (0, 18 * time, 1),
+}
+CLASSES = tuple(f'{look}_{motion}' for look in _LOOKS for motion in _MOTIONS)
+
+
+def generate_videos(folder: Path, per_class: int, classes: Sequence[str] = CLASSES) -> None:
+    """Write ``folder/CLASS/NN.mp4``. Each look comes with each motion, so neither is enough."""
+    for name in classes:
+        look, motion = name.rsplit('_', maxsplit=1)
+        for number in range(per_class):
+            generator = np.random.default_rng(draw('video', name, number))
+            _encode(folder / name / f'{number:02}.mp4', _draw_frames(look, motion, generator))
+
+
+def _draw_frames(look: str, motion: str, generator: np.random.Generator) -> list[np.ndarray]:
+    colour, corners = _LOOKS[look]
+    tint = np.clip(colour + generator.normal(0, 20, 3), 0, 255).tolist()
+    patches = generator.integers(60, 140, (4, 4, 3), dtype=np.uint8)
+    background = cv2.resize(patches, (_SIZE, _SIZE), interpolation=cv2.INTER_CUBIC)
+    centre = _SIZE / 2 + generator.uniform(-8, 8, 2)
+    angles = generator.uniform(0, 2 * np.pi) + np.arange(corners) * 2 * np.pi / corners
+    outline = generator.uniform(8, 12) * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+
+    frames = []
+    for time in np.linspace(-1, 1, _FRAMES):
+        x, y, scale = _MOTIONS[motion](time)
+        points = np.rint(centre + np.array([x, y]) + scale * outline).astype(np.int32)
+        frames.append(cv2.fillConvexPoly(background.copy(), points, tint, cv2.LINE_AA))
+    return frames
+
+
+def _encode(path: Path, frames: Sequence[np.ndarray]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*'mp4v'), 8, (_SIZE, _SIZE))
+    if not writer.isOpened():
+        raise UserError(f'OpenCV cannot write {path}. Check that the folder is writable.')
+    for frame in frames:
+        writer.write(frame)
+    writer.release()

@@ -1,0 +1,26 @@
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from mmcil.errors import require_choice
+from mmcil.structures import Part, Step
+
+
+class Distiller(Part, ABC):
+    """Maps one training step to extra losses.
+
+    Args:
+        layers: The modules whose outputs it reads, by their names in the model.
+        samples: ``'all'``, or ``'memory'`` to see only the batch's exemplars.
+            It is not called for a batch that has none.
+    """
+
+    def __init__(self, layers: Sequence[str] = (), samples: str = 'all') -> None:
+        require_choice('samples', samples, 'all', 'memory')
+        self.layers = tuple(layers)
+        self.samples = samples
+
+    @abstractmethod
+    def __call__(self, step: Step) -> dict[str, Tensor]:
+        """Scalars by name. As in MMEngine, those with ``loss`` in their name are minimised."""

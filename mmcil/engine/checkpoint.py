@@ -1,0 +1,68 @@
+"""The checkpoint format: tensors and plain values, so that loading one runs no code."""
+
+from pathlib import Path
+from typing import Any, TypedDict, cast
+
+import torch
+from torch.serialization import get_unsafe_globals_in_checkpoint
+
+from mmcil.errors import UserError, some
+from mmcil.evaluation.results import StepResult
+from mmcil.runtime.atomic import atomic_file
+from mmcil.runtime.tensor_files import read_tensor_file
+
+FORMAT_VERSION = 1
+
+
+class Progress(TypedDict):
+    """How far the training of an unfinished task has come."""
+
+    epochs: int
+    seconds: float
+    optimizer: dict[str, Any]
+    param_schedulers: list[dict[str, Any]]
+
+
+class Checkpoint(TypedDict):
+    format_version: int
+    config: dict[str, Any]
+    seed: int
+    tasks: list[list[str]]  # The classes of each task so far. Joined, they name the labels.
+    state_dict: dict[str, torch.Tensor]
+    parts: dict[str, Any]  # Each part's state, by its config key.
+    steps: list[StepResult]
+    epoch: int  # Counted over the whole run, as is `iter`.
+    iter: int
+    progress: Progress | None  # None once the last of `tasks` is finished.
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    with atomic_file(path) as file:
+        torch.save(checkpoint, file)
+        file.flush()
+        if foreign := get_unsafe_globals_in_checkpoint(file.name):
+            raise UserError(
+                f'{path} would not load again, because a part or a hook saves {some(foreign)}. '
+                'Save only tensors and plain Python values.'
+            )
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    checkpoint = as_checkpoint(read_tensor_file(path), path)
+    if checkpoint is None:
+        raise UserError(f'{path} is not an mmcil checkpoint.')
+    return checkpoint
+
+
+def as_checkpoint(content: object, path: Path) -> Checkpoint | None:
+    """``content`` if mmcil wrote it, and None if something else did."""
+    if not isinstance(content, dict) or 'format_version' not in content:
+        return None
+    if content['format_version'] != FORMAT_VERSION:
+        raise UserError(
+            f'{path} has format version {content["format_version"]!r}, '
+            f'and this mmcil reads {FORMAT_VERSION}. Upgrade mmcil.'
+        )
+    if missing := Checkpoint.__required_keys__ - content.keys():
+        raise UserError(f'{path} is damaged: it lacks {some(sorted(missing))}.')
+    return cast(Checkpoint, content)

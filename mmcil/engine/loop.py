@@ -1,0 +1,198 @@
+"""The life of a task."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine.model import BaseModel
+from mmengine.runner import Runner
+
+from mmcil.engine.checkpoint import Checkpoint
+from mmcil.engine.epoch_loop import EpochLoop
+from mmcil.engine.method import Method
+from mmcil.engine.objective import Objective
+from mmcil.engine.optimization import Schedule
+from mmcil.engine.origin import Origin
+from mmcil.engine.recorder import Recorder
+from mmcil.engine.runner import IncrementalRunner
+from mmcil.engine.scorer import Scorer
+from mmcil.engine.stopwatch import Stopwatch
+from mmcil.engine.training_data import TrainingData
+from mmcil.errors import UserError, config_key, some
+from mmcil.evaluation.results import StepResult
+from mmcil.models.weights import load_weights
+from mmcil.registry import LOOPS, SCENARIOS
+from mmcil.runtime.console import announce
+from mmcil.runtime.seeding import reseed
+from mmcil.structures import Task, TaskContext
+from mmcil.visualization.tables import steps_table
+
+
+@LOOPS.register_module()
+class TaskIncrementalLoop(EpochLoop):
+    """Trains a model on one task after another. It knows no method: that is in the parts.
+
+    Args:
+        runner: An ``IncrementalRunner``, whose config has a ``scenario``.
+        dataloader: Passed by the runner. Each task builds its own from ``train_dataloader``.
+        epochs_per_task: May be 0.
+        base_task: Other ``epochs`` or another ``lr`` for the first task.
+        split: Scores on ``'test'`` or, for tuning, on ``'val'``.
+        base_from: A finished base task, to take in place of training one.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        dataloader: object,
+        epochs_per_task: int,
+        base_task: Mapping[str, Any] | None = None,
+        split: str = 'test',
+        base_from: str | None = None,
+    ) -> None:
+        if not isinstance(runner, IncrementalRunner):
+            raise UserError(
+                "This loop needs `runner_type = 'mmcil.IncrementalRunner'`, and a runner made "
+                'by `RUNNERS.build(cfg)`. `Runner.from_cfg` ignores that key.'
+            )
+        cfg = runner.cfg
+        self.schedule = Schedule(runner, epochs_per_task, dict(base_task or {}))
+        self.method = Method(cfg, runner.model)
+        self.data = TrainingData(cfg)
+        self.scorer = Scorer(cfg, split)
+        self.recorder = Recorder(
+            runner, self.method, split=split, precision=self.schedule.precision.name
+        )
+        self.origin = Origin(runner.folder, base_from, self.data.classes)
+        self.origin.require_same_run(self.recorder.config, runner.seed)
+        with config_key('scenario'):
+            self.tasks = self.origin.plan(SCENARIOS.build(cfg.scenario))
+        self.remaining_tasks = self.tasks[self.origin.finished_tasks :]
+        self.data.check(self.remaining_tasks)
+        self.scorer.check(self.tasks)
+        max_epochs = sum(map(self.schedule.epochs, self.tasks))
+        super().__init__(runner, self.data.loaders.for_training([]), max_epochs)
+
+    def run(self) -> BaseModel:
+        self._start()
+        self.runner.call_hook('before_train')
+        for task in self.remaining_tasks:
+            self._clock = Stopwatch()
+            context = self._begin(task)
+            self._train(context)
+            self._consolidate(context)
+            self._remember(context)
+            step, predictions = self._evaluate(task)
+            self._commit(task, step, predictions)
+        self.runner.call_hook('after_train')
+        return self.model
+
+    def _start(self) -> None:
+        reseed(self.runner.seed, 'weights')
+        self.origin.initialize(self.model)
+        committed = self.origin.committed
+        self.recorder.start(committed['steps'] if committed else [])
+        if committed:
+            self._restore(committed)
+            announce(f'Resuming after task {self.origin.finished_tasks - 1}.')
+            announce(steps_table(self.recorder.steps))
+
+    def _begin(self, task: Task) -> TaskContext:
+        """Copy the teacher, and grow. A resumed task enters here too, then skips ahead."""
+        context = TaskContext(
+            task=task,
+            model=self.model.eval(),
+            train_samples=self.data.augmented(task),
+            plain_samples=self.data.plain(task),
+            map_batches=self.scorer.loaders.map_batches,
+            precision=self.schedule.precision,
+            work_dir=self.runner.folder.path,
+        )
+        announce(
+            f'\nTask {task.index} (the last is {len(self.tasks) - 1}): '
+            f'{len(context.train_samples):,} videos of {some(task.new_classes)}'
+        )
+        with self._clock('train'):
+            self.objective = Objective(self.model, self.method.distillers, task, context.precision)
+            for key, part in {**self.method.growing, **self.method.parts}.items():
+                reseed(self.runner.seed, task.index, 'begin', key)
+                part.begin_task(context)
+        return context
+
+    def _train(self, context: TaskContext) -> None:
+        task, memory = context.task, self.method.memory
+        epochs = 0 if self.origin.base and task.index == 0 else self.schedule.epochs(task)
+        # Backbones freeze their layers on entering training mode.
+        self.model.train()
+        if epochs and any(parameter.requires_grad for parameter in self.model.parameters()):
+            samples = [*context.train_samples, *(memory.replay(context) if memory else [])]
+            self.dataloader = self.data.loaders.for_training(samples)
+            for epoch in range(self._install_optimizer(task, epochs), epochs):
+                with self._clock('train'):
+                    key = (self.runner.seed, task.index, epoch)
+                    self.run_epoch(key, description=f'epoch {epoch + 1}/{epochs}')
+                self.recorder.save_epoch(self._seen(task), epoch + 1, self._clock.seconds['train'])
+            # Ends the loader's workers.
+            self.dataloader = self.data.loaders.for_training([])
+        self._epoch = sum(map(self.schedule.epochs, self._seen(task)))
+        self.model.eval()
+
+    def _install_optimizer(self, task: Task, epochs: int) -> int:
+        """Returns the epochs that the task already has behind it."""
+        runner, epoch_length, done = self.runner, len(self.dataloader), 0
+        self.schedule.install(task, self.model, epoch_length)
+        checkpoint = self.origin.interrupted
+        if checkpoint and checkpoint['progress'] and task.index == self.origin.finished_tasks:
+            progress = checkpoint['progress']
+            load_weights(self.model, checkpoint['state_dict'], runner.folder.epoch_checkpoint)
+            self._restore(checkpoint)
+            self.schedule.restore(progress)
+            done, self._clock.seconds['train'] = progress['epochs'], progress['seconds']
+            announce(f'Resuming after epoch {done}.')
+        runner.optim_wrapper.initialize_count_status(
+            self.model, done * epoch_length, epochs * epoch_length
+        )
+        # Later tasks' lengths depend on their memory, so the log's ETA is this task's.
+        self._max_iters = self._iter + (epochs - done) * epoch_length
+        return done
+
+    def _consolidate(self, context: TaskContext) -> None:
+        method = self.method
+        with self._clock('consolidate'):
+            for key, part in {**method.growing, **method.selectors, **method.distillers}.items():
+                reseed(self.runner.seed, context.task.index, 'end', key)
+                part.end_task(context)
+
+    def _remember(self, context: TaskContext) -> None:
+        with self._clock('remember'):
+            if self.method.memory:
+                reseed(self.runner.seed, context.task.index, 'end', 'memory')
+                self.method.memory.end_task(context)
+
+    def _evaluate(self, task: Task) -> tuple[StepResult, dict[str, Any]]:
+        with self._clock('evaluate'):
+            scores, predictions = self.scorer.score(self.model, self._seen(task))
+        memory = self.method.memory
+        step = StepResult(
+            classes=list(task.new_classes),
+            metrics=scores['metrics'],
+            per_task=scores['per_task'],
+            memory_bytes=memory.memory_bytes if memory else 0,
+            memory=memory.statistics() if memory else {},
+            seconds=self._clock.rounded(),
+        )
+        return step, predictions
+
+    def _commit(self, task: Task, step: StepResult, predictions: dict[str, Any]) -> None:
+        self.recorder.commit(self._seen(task), step, predictions)
+        announce(steps_table(self.recorder.steps))
+        scalars = {f'task/{name}': score for name, score in step['metrics'].items()}
+        self.runner.visualizer.add_scalars(scalars, step=task.index)
+        self.runner.call_hook('after_task', task=task)
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        self.method.load_state_dict(checkpoint['parts'])
+        self._epoch, self._iter = checkpoint['epoch'], checkpoint['iter']
+        self.runner.call_hook('after_load_checkpoint', checkpoint=checkpoint)
+
+    def _seen(self, task: Task) -> list[Task]:
+        return self.tasks[: task.index + 1]

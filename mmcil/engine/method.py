@@ -1,0 +1,75 @@
+"""The parts that a config composes into a method."""
+
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.registry import Registry
+from torch import nn
+
+from mmcil.distillers import Distiller
+from mmcil.errors import UserError, config_key
+from mmcil.memory import MemoryBuffer
+from mmcil.models.layer_outputs import require_layers
+from mmcil.registry import DISTILLERS, MEMORY_BUFFERS, PARAMETER_SELECTORS
+from mmcil.structures import Part, TaskAware
+
+
+class Method:
+    """The top-level keys ``memory``, ``distillers`` and ``selectors``, built. None means off."""
+
+    def __init__(self, cfg: Config, model: nn.Module) -> None:
+        self.growing = {
+            f'model.{name}': module
+            for name, module in model.named_modules()
+            if isinstance(module, TaskAware)
+        }
+        self.memory: MemoryBuffer | None = None
+        if cfg.get('memory') is not None:
+            self.memory = _build('memory', cfg.memory, MEMORY_BUFFERS, MemoryBuffer)
+        self.distillers = _build_named(cfg, 'distillers', DISTILLERS, Distiller)
+        self.selectors = _build_named(cfg, 'selectors', PARAMETER_SELECTORS, Part)
+        for key, distiller in self.distillers.items():
+            with config_key(key):
+                require_layers(model, distiller.layers)
+                if distiller.samples == 'memory' and self.memory is None:
+                    raise ValueError(
+                        'it distils on exemplars, and there is no `memory`. '
+                        f'Set `{key}.samples=all`, or `{key}=None`.'
+                    )
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        """By config key."""
+        memory = {} if self.memory is None else dict(memory=self.memory)
+        return {**self.selectors, **self.distillers, **memory}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: part.state_dict() for key, part in self.parts.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state.keys() != self.parts.keys():
+            raise UserError(
+                f'Cannot resume with another method. The run has the parts {sorted(state)}, '
+                f'and the config {sorted(self.parts)}. To share a base task, use --base-from.'
+            )
+        for key, part in self.parts.items():
+            part.load_state_dict(state[key])
+
+
+def _build_named(cfg: Config, key: str, registry: Registry, kind: Any) -> dict[str, Any]:
+    configs = cfg.get(key) or {}
+    if not isinstance(configs, dict) or 'type' in configs:
+        raise UserError(f'Config key `{key}` must hold parts by name: dict(name=dict(type=...)).')
+    return {
+        f'{key}.{name}': _build(f'{key}.{name}', config, registry, kind)
+        for name, config in sorted(configs.items())
+        if config is not None
+    }
+
+
+def _build(key: str, config: Any, registry: Registry, kind: Any) -> Any:
+    with config_key(key):
+        part = registry.build(config)
+        if not isinstance(part, kind):
+            raise TypeError(f'{type(part).__name__} must inherit {kind.__name__}.')
+    return part

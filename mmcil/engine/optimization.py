@@ -1,0 +1,103 @@
+"""A fresh optimizer and fresh schedulers for each task."""
+
+import logging
+from collections import Counter
+from copy import deepcopy
+from typing import Any
+
+from mmengine.optim import OptimWrapper, _ParamScheduler
+from mmengine.runner import Runner
+from torch import nn
+
+from mmcil.engine.checkpoint import Progress
+from mmcil.errors import config_key, require_amount, require_count, some
+from mmcil.runtime.precision import Precision
+from mmcil.structures import Task
+
+
+class Schedule:
+    """How long and how fast each task trains.
+
+    Attributes:
+        precision: The number format that ``optim_wrapper`` asks for, as this machine gives it.
+    """
+
+    def __init__(self, runner: Runner, epochs_per_task: int, base_task: dict[str, Any]) -> None:
+        self._runner = runner
+        with config_key('train_cfg'):
+            if unknown := base_task.keys() - {'epochs', 'lr'}:
+                raise ValueError(f'`base_task` takes `epochs` and `lr`, not {some(unknown)}.')
+            self._epochs = epochs_per_task
+            self._base_epochs = base_task.get('epochs', epochs_per_task)
+            self._base_lr = base_task.get('lr')
+            require_count('epochs_per_task', self._epochs, minimum=0)
+            require_count('base_task.epochs', self._base_epochs, minimum=0)
+            require_amount('base_task.lr', self._base_lr or 0)
+        with config_key('optim_wrapper'):
+            self._wrapper = deepcopy(runner.cfg.optim_wrapper)
+            self.precision = Precision.from_optim_wrapper(self._wrapper)
+        if self._wrapper.get('type') == 'AmpOptimWrapper' and self.precision.device_type == 'cpu':
+            # The stock wrapper refuses the CPU, where bfloat16 needs no loss scaling anyway.
+            self._wrapper.type = 'OptimWrapper'
+            self._wrapper.pop('loss_scale', None)
+            self._wrapper.pop('dtype', None)
+        schedulers = runner.cfg.get('param_scheduler') or []
+        self._schedulers = [schedulers] if isinstance(schedulers, dict) else schedulers
+
+    def epochs(self, task: Task) -> int:
+        return self._epochs if task.index else self._base_epochs
+
+    def install(self, task: Task, model: nn.Module, epoch_length: int) -> None:
+        """Give the runner the task's optimizer and schedulers, which count from its start."""
+        runner = self._runner
+        runner.param_schedulers = None
+        runner.optim_wrapper = self._build_wrapper(task, model)
+        runner.scale_lr(runner.optim_wrapper, runner.auto_scale_lr)
+        runner.param_schedulers = self._build_schedulers(self.epochs(task), epoch_length)
+
+    def restore(self, progress: Progress) -> None:
+        with config_key('optim_wrapper'):
+            self._runner.optim_wrapper.load_state_dict(progress['optimizer'])
+        with config_key('param_scheduler'):
+            states = progress['param_schedulers']
+            for scheduler, state in zip(self._runner.param_schedulers, states, strict=True):
+                scheduler.load_state_dict(state)
+
+    def _build_wrapper(self, task: Task, model: nn.Module) -> OptimWrapper:
+        config, logger = deepcopy(self._wrapper), self._runner.logger
+        with config_key('optim_wrapper'):
+            if task.index == 0 and self._base_lr is not None:
+                config.optimizer.lr = self._base_lr
+            # MMEngine warns once for each frozen parameter.
+            levels = {handler: handler.level for handler in logger.handlers}
+            try:
+                for handler in levels:
+                    handler.setLevel(logging.ERROR)
+                wrapper = self._runner.build_optim_wrapper(config)
+            finally:
+                for handler, level in levels.items():
+                    handler.setLevel(level)
+            _require_each_parameter_once(model, wrapper)
+        return wrapper
+
+    def _build_schedulers(self, epochs: int, epoch_length: int) -> list[_ParamScheduler]:
+        configs = []
+        with config_key('param_scheduler'):
+            for config in self._schedulers:
+                end = epochs if config.get('by_epoch', True) else epochs * epoch_length
+                # One that begins after a warm-up has no part in a shorter task.
+                if config.get('begin', 0) < end:
+                    configs.append({'end': end, **config})
+            return self._runner.build_param_scheduler(configs)
+
+
+def _require_each_parameter_once(model: nn.Module, wrapper: OptimWrapper) -> None:
+    """MMAction2's TSM constructor, for one, passes over layers that it does not know."""
+    groups = wrapper.optimizer.param_groups
+    counts = Counter(id(parameter) for group in groups for parameter in group['params'])
+    trainable = {name: one for name, one in model.named_parameters() if one.requires_grad}
+    if wrong := [name for name, parameter in trainable.items() if counts[id(parameter)] != 1]:
+        raise ValueError(
+            f'its constructor leaves out or repeats {some(wrong)}. '
+            'Remove `constructor`, and set rates in `paramwise_cfg`.'
+        )

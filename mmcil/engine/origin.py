@@ -1,0 +1,85 @@
+"""Where a run starts: from initial weights, from a base task, or where it was stopped."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmengine.model import BaseModel
+
+from mmcil.engine.base_task import BaseTask, read_base_task
+from mmcil.engine.checkpoint import Checkpoint, load_checkpoint
+from mmcil.engine.run_folder import RunFolder
+from mmcil.engine.stored_config import changed_keys
+from mmcil.errors import UserError, some
+from mmcil.models.weights import load_weights
+from mmcil.runtime.console import warn
+from mmcil.runtime.ranks import copy_from_main_rank, on_main_rank
+from mmcil.scenarios import Scenario
+from mmcil.structures.task import Task, chain_tasks
+
+
+class Origin:
+    """What the work folder and ``--base-from`` hold when a run starts.
+
+    Attributes:
+        committed: The checkpoint of the last finished task.
+        interrupted: The epoch checkpoint of the task after it.
+        base: A base task to take in place of training one.
+    """
+
+    def __init__(self, folder: RunFolder, base_from: str | None, classes: Sequence[str]) -> None:
+        self._folder = folder
+        self._classes = classes
+        last_task = folder.last_task_checkpoint()
+        self.committed = load_checkpoint(last_task) if last_task else None
+        self.finished_tasks = len(self.committed['tasks']) if self.committed else 0
+        self.interrupted: Checkpoint | None = None
+        if folder.epoch_checkpoint.exists():
+            checkpoint = load_checkpoint(folder.epoch_checkpoint)
+            if len(checkpoint['tasks']) == self.finished_tasks + 1:
+                self.interrupted = checkpoint
+        self.latest = self.interrupted or self.committed
+        self.base: BaseTask | None = None
+        if base_from is not None and self.latest is None:
+            self.base = read_base_task(Path(base_from), classes)
+        self._has_foreign_base = base_from is not None
+
+    def plan(self, scenario: Scenario) -> list[Task]:
+        """All the run's tasks. Those that it has begun must stay as they are."""
+        base = self.base.classes if self.base else None
+        if self.latest and self._has_foreign_base:
+            base = self.latest['tasks'][0]
+        class_lists = scenario.resolve(self._classes, base)
+        if self.base and base != scenario.resolve(self._classes)[0]:
+            warn(f"the base classes are those of {self.base.path}, and not the scenario's.")
+        for index, stored in enumerate(self.latest['tasks'] if self.latest else []):
+            planned = class_lists[index] if index < len(class_lists) else []
+            if planned != stored:
+                raise UserError(
+                    f'Cannot resume {self._folder.path} with other classes. Its task {index} is '
+                    f'{some(stored)}, and would now be {some(planned) or "gone"}. '
+                    'Use the `scenario`, data and --base-from that it started with.'
+                )
+        return chain_tasks(class_lists)
+
+    def require_same_run(self, config: dict[str, Any], seed: int) -> None:
+        """Settings such as paths and batch sizes may change on resuming, but not unseen."""
+        if self.latest is None:
+            return
+        stored = self.latest['config']
+        splits = [one['train_cfg'].get('split', 'test') for one in (stored, config)]
+        for flag, was, now in (('--seed', self.latest['seed'], seed), ('--split', *splits)):
+            if was != now:
+                raise UserError(f'{self._folder.path} was started with {flag} {was}. Resume it so.')
+        if changed := changed_keys(stored, config):
+            warn(f'these settings differ from those that the run had so far: {some(changed)}.')
+
+    def initialize(self, model: BaseModel) -> None:
+        """Give ``model`` the weights that the next task starts from."""
+        if self.committed:
+            load_weights(model, self.committed['state_dict'], self._folder.last_task_checkpoint())
+        elif self.base:
+            load_weights(model, self.base.weights, self.base.path)
+        else:
+            on_main_rank(model.init_weights)
+            copy_from_main_rank(model.state_dict().values())

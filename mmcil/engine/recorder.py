@@ -1,0 +1,98 @@
+"""Writes a run's state and results into its folder."""
+
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mmengine.config import Config
+from mmengine.runner.checkpoint import weights_to_cpu
+
+from mmcil import __version__
+from mmcil.engine import checkpoint
+from mmcil.engine.checkpoint import Checkpoint, Progress
+from mmcil.engine.method import Method
+from mmcil.engine.stored_config import plain_config
+from mmcil.evaluation import results
+from mmcil.evaluation.results import StepResult
+from mmcil.runtime.atomic import write_json, write_text
+from mmcil.runtime.ranks import on_main_rank
+from mmcil.structures import Task
+
+if TYPE_CHECKING:
+    from mmcil.engine.runner import IncrementalRunner
+
+
+class Recorder:
+    """Rank 0 writes, and the others wait for it.
+
+    Attributes:
+        config: The run's config, as plain values.
+        steps: The results of the finished tasks.
+    """
+
+    def __init__(self, runner: 'IncrementalRunner', method: Method, **about_run: object) -> None:
+        self._runner = runner
+        self._folder = runner.folder
+        self._method = method
+        self.config = plain_config(runner.cfg)
+        self.steps: list[StepResult] = []
+        versions = {name: metadata.version(name) for name in ('torch', 'mmengine')}
+        self._about_run = dict(
+            seed=runner.seed,
+            world_size=runner.world_size,
+            versions=dict(mmcil=__version__, **versions),
+            **about_run,
+        )
+
+    def start(self, steps: Sequence[StepResult]) -> None:
+        """Write the config, and the results that a kill may have come just before."""
+        self.steps = list(steps)
+        on_main_rank(lambda: write_text(self._folder.config, Config(self.config).pretty_text))
+        if steps:
+            on_main_rank(self._write_results)
+
+    def save_epoch(self, tasks: Sequence[Task], epochs: int, seconds: float) -> None:
+        progress = Progress(
+            epochs=epochs,
+            seconds=seconds,
+            optimizer=self._runner.optim_wrapper.state_dict(),
+            param_schedulers=[one.state_dict() for one in self._runner.param_schedulers],
+        )
+        on_main_rank(lambda: self._save(self._folder.epoch_checkpoint, tasks, progress))
+
+    def commit(self, tasks: Sequence[Task], step: StepResult, predictions: dict[str, Any]) -> None:
+        """The task is finished from the instant at which its checkpoint appears."""
+        index = tasks[-1].index
+        self.steps.append(step)
+
+        def write() -> None:
+            content = dict(format_version=results.FORMAT_VERSION, predictions=predictions)
+            write_json(self._folder.predictions(index), content)
+            self._save(self._folder.task_checkpoint(index), tasks, progress=None)
+            self._write_results()
+
+        on_main_rank(write)
+
+    def results(self) -> dict[str, Any]:
+        return results.results_of(self.steps, **self._about_run)
+
+    def _write_results(self) -> None:
+        write_json(self._folder.results, self.results())
+
+    def _save(self, path: Path, tasks: Sequence[Task], progress: Progress | None) -> None:
+        runner = self._runner
+        content = Checkpoint(
+            format_version=checkpoint.FORMAT_VERSION,
+            config=self.config,
+            seed=runner.seed,
+            tasks=[list(task.new_classes) for task in tasks],
+            state_dict=weights_to_cpu(runner.model.state_dict()),
+            parts=self._method.state_dict(),
+            steps=self.steps,
+            epoch=runner.epoch,
+            iter=runner.iter,
+            progress=progress,
+        )
+        runner.call_hook('before_save_checkpoint', checkpoint=content)
+        checkpoint.save_checkpoint(content, path)

@@ -1,0 +1,59 @@
+"""Where a run keeps what, and the guard against two runs in one folder."""
+
+import fcntl
+import re
+from pathlib import Path
+from typing import BinaryIO
+
+from mmcil.errors import UserError
+
+
+class RunFolder:
+    """The paths in a work folder. None is stored in a file, so the folder can be moved."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.config = self.path / 'resolved_config.py'
+        self.results = self.path / 'results.json'
+        self.epoch_checkpoint = self.path / 'last_epoch.pth'
+        self._lock: BinaryIO | None = None
+
+    def task_checkpoint(self, index: int) -> Path:
+        return self.path / f'task_{index}.pth'
+
+    def predictions(self, index: int) -> Path:
+        return self.path / 'predictions' / f'task_{index}.json'
+
+    def last_task_checkpoint(self) -> Path | None:
+        matches = (re.fullmatch(r'task_(\d+)\.pth', path.name) for path in self.path.glob('*.pth'))
+        indices = [int(match[1]) for match in matches if match]
+        return self.task_checkpoint(max(indices)) if indices else None
+
+    def claim(self, resume: bool) -> None:
+        """Lock the folder, and refuse one that holds a run unless that is to be resumed."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = (self.path / '.lock').open('ab')
+            # A POSIX lock ends with its process however that dies, and workers do not inherit it.
+            fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise UserError(
+                f'Another run is working in {self.path}. Wait for it, or choose a new --work-dir.'
+            ) from error
+        except OSError as error:
+            raise UserError(f'Cannot use {self.path} as --work-dir: {error.strerror}.') from error
+        has_checkpoint = self.last_task_checkpoint() or self.epoch_checkpoint.exists()
+        if has_checkpoint and not resume:
+            raise UserError(
+                f'{self.path} already holds a run. Continue it with --resume, '
+                'or choose a new --work-dir.'
+            )
+        if self.results.exists() and not self.last_task_checkpoint():
+            raise UserError(
+                f'{self.path} holds results, but no task_K.pth to resume them from. '
+                'Choose a new --work-dir.'
+            )
+
+    def release(self) -> None:
+        if self._lock is not None:
+            self._lock.close()

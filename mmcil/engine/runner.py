@@ -1,0 +1,157 @@
+import logging
+import os
+from copy import deepcopy
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.dist import is_distributed
+from mmengine.logging import MMLogger
+from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
+from mmengine.runner import Runner
+from torch import nn
+
+from mmcil.engine.run_folder import RunFolder
+from mmcil.errors import UserError, config_key, require_count
+from mmcil.registry import RUNNERS
+from mmcil.runtime.console import announce, warn
+from mmcil.runtime.ranks import join_group, on_main_rank
+
+_REQUIRED_KEYS = ('work_dir', 'model', 'scenario', 'train_cfg', 'train_dataloader', 'optim_wrapper')
+_PASSED_KEYS = (
+    *('model', 'work_dir', 'train_cfg', 'train_dataloader', 'optim_wrapper', 'auto_scale_lr'),
+    *('custom_hooks', 'env_cfg', 'log_processor', 'log_level', 'visualizer', 'default_scope'),
+)
+# Stock settings that assume a model which is built, wrapped and loaded once.
+_REFUSED_KEYS = dict(
+    load_from='Use --resume without a path, --base-from, or `model.backbone.pretrained`.',
+    model_wrapper_cfg='Use `find_unused_parameters`, if that is what it was for.',
+    sync_bn="Use norm_cfg=dict(type='SyncBN') in the backbone.",
+    compile='Remove it.',
+    activation_checkpointing="Use the backbone's `with_cp`.",
+    efficient_conv_bn_eval='Remove it.',
+)
+# MMEngine shares one logger among all runners that get one name within a second.
+_serial_numbers = count()
+
+
+@RUNNERS.register_module()
+class IncrementalRunner(Runner):
+    """MMEngine's runner, which leaves to the loop whatever each task builds anew."""
+
+    folder: RunFolder
+
+    @classmethod
+    def from_cfg(cls, cfg: Config | dict[str, Any]) -> 'IncrementalRunner':
+        """Join the process group and claim the work folder, then build the runner."""
+        cfg = _resolved(cfg)
+        with config_key('env_cfg'):
+            join_group(**cfg.get('env_cfg', {}).get('dist_cfg', {}))
+        folder = RunFolder(Path(cfg.work_dir))
+        on_main_rank(lambda: folder.claim(resume=bool(cfg.get('resume'))))
+        # The loop saves checkpoints and keeps buffers equal. The stock hooks would undo that.
+        hooks = dict(cfg.get('default_hooks') or {}, checkpoint=None)
+        hooks.pop('sync_buffers', None)
+        runner = cls(
+            **{key: deepcopy(cfg[key]) for key in _PASSED_KEYS if key in cfg},
+            default_hooks=deepcopy(hooks),
+            launcher='pytorch' if is_distributed() else cfg.get('launcher', 'none'),
+            randomness=cfg.randomness,
+            experiment_name=f'{cfg.get("experiment_name") or "run"}{next(_serial_numbers) or ""}',
+            cfg=cfg,
+        )
+        runner.folder = folder
+        return runner
+
+    def train(self) -> nn.Module:
+        try:
+            with config_key('train_cfg'):
+                loop = self.train_loop
+            self._announce_batch_size()
+            self.call_hook('before_run')
+            model = loop.run()
+            self.call_hook('after_run')
+        finally:
+            self.folder.release()
+        return model
+
+    def build_model(self, model: Any) -> nn.Module:
+        with config_key('model'):
+            return super().build_model(model)
+
+    def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
+        """Only place the model. It has no classes yet, and is wrapped while it trains."""
+        on_gpus = self.distributed and get_device() != 'cpu'
+        return (model if on_gpus else revert_sync_batchnorm(model)).to(get_device())
+
+    def wrap_for_training(self, model: nn.Module) -> nn.Module:
+        if not self.distributed:
+            return model
+        # Without `device_ids`, DDP stays where the model is. MMEngine's [0] fails on the CPU.
+        return MMDistributedDataParallel(
+            model,
+            broadcast_buffers=False,
+            find_unused_parameters=self.cfg.get('find_unused_parameters', False),
+        )
+
+    def register_hooks(self, *args: Any) -> None:
+        with config_key('default_hooks', 'custom_hooks'):
+            super().register_hooks(*args)
+
+    def build_visualizer(self, visualizer: Any = None) -> Any:
+        with config_key('visualizer'):
+            return super().build_visualizer(visualizer)
+
+    def build_logger(self, log_level: int | str = 'INFO', **kwargs: Any) -> MMLogger:
+        """The log file gets everything. The console is left to progress bars and tables."""
+        with config_key('log_level'):
+            logger = super().build_logger(log_level, **kwargs)
+        console = logger.handlers[0]
+        if console.level == logging.INFO:
+            console.setLevel(logging.WARNING)
+        return logger
+
+    def dump_config(self) -> None:
+        """The loop writes it, once it knows that a resumed run accepts this config."""
+
+    def _announce_batch_size(self) -> None:
+        batch_size = self._train_dataloader.get('batch_size', 1)
+        total = batch_size * self.world_size
+        announce(
+            f'Training in {self.work_dir}, on {self.world_size} {get_device().upper()} '
+            f'rank(s), with a global batch of {total}.'
+        )
+        scaling = self.auto_scale_lr or {}
+        if scaling.get('base_batch_size', total) != total and not scaling.get('enable'):
+            warn(
+                f'the learning rates are meant for a global batch of {scaling["base_batch_size"]}. '
+                'Change `train_dataloader.batch_size`, or pass --auto-scale-lr.'
+            )
+
+
+def _resolved(given: Config | dict[str, Any]) -> Config:
+    """A checked copy, with an absolute data root and a seed."""
+    # MMEngine prints the config three times, and formatting it takes a second each time.
+    values = given.to_dict() if isinstance(given, Config) else given
+    cfg = Config(deepcopy(values), format_python_code=False)
+    for key in _REQUIRED_KEYS:
+        if cfg.get(key) is None:
+            raise UserError(f'The config has no `{key}`. `mmcil config` lists complete configs.')
+    for key, advice in _REFUSED_KEYS.items():
+        if cfg.get(key):
+            raise UserError(f'Config key `{key}` does not work across tasks. {advice}')
+    cfg.work_dir = str(cfg.work_dir)
+    if cfg.get('data_root') is not None:
+        cfg.data_root = os.path.abspath(os.path.expanduser(str(cfg.data_root)))
+    with config_key('randomness'):
+        # Every draw is keyed by the one seed, and by the rank where ranks must differ.
+        randomness = cfg.get('randomness') or {}
+        cfg.randomness = dict(
+            seed=randomness.get('seed') or 0, deterministic=randomness.get('deterministic', False)
+        )
+        require_count('seed', cfg.randomness.seed, minimum=0)
+        if cfg.randomness.seed >= 2**32:
+            raise ValueError('`seed` must be below 2**32.')
+    return cfg

@@ -1,0 +1,44 @@
+"""The training videos of a run, handed out one task at a time."""
+
+from collections.abc import Sequence
+
+from mmengine.config import Config
+from mmengine.dataset import Compose
+
+from mmcil.datasets.source import Source
+from mmcil.engine.loading import Loaders
+from mmcil.errors import config_key
+from mmcil.structures import Sample, Task
+
+
+class TrainingData:
+    """``train_dataloader``'s videos, under its own pipeline or under the validation pipeline."""
+
+    def __init__(self, cfg: Config) -> None:
+        with config_key('train_dataloader'):
+            self.loaders = Loaders(cfg.train_dataloader)
+            self._source = Source(cfg.train_dataloader.dataset, cfg.get('data_root'))
+        with config_key('val_dataloader'):
+            # MMAction2's --no-validate removes the loader, and leaves its pipeline.
+            loader = cfg.get('val_dataloader')
+            self._plain = Compose(loader.dataset.pipeline if loader else cfg.val_pipeline)
+
+    @property
+    def classes(self) -> list[str]:
+        return self._source.classes
+
+    def augmented(self, task: Task) -> list[Sample]:
+        return self._source.samples(task.new_classes, len(task.old_classes))
+
+    def plain(self, task: Task) -> list[Sample]:
+        return self._source.samples(task.new_classes, len(task.old_classes), self._plain)
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        """Stop now if one of ``tasks`` could not be trained. Other videos may be gone."""
+        classes = [name for task in tasks for name in task.new_classes]
+        for name in classes:
+            self._source.require_any([name])
+        self._source.require_files(classes)
+        for task in tasks[:1]:
+            self.augmented(task)[0].load()
+            self.plain(task)[0].load()

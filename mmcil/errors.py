@@ -1,0 +1,54 @@
+"""Mistakes that the user can mend, and the wording that their messages share."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from traceback import extract_tb
+
+
+class UserError(Exception):
+    """A mistake in config, data or weights. The commands print it without a traceback."""
+
+
+@contextmanager
+def config_key(*keys: str) -> Iterator[None]:
+    """Blame a config key for whatever the constructors inside the block reject."""
+    try:
+        yield
+    except (AssertionError, AttributeError, KeyError, TypeError, ValueError) as error:
+        # Upstream's bare assertions say nothing, but their source line does.
+        reason = str(error.args[0] if error.args else extract_tb(error.__traceback__)[-1].line)
+        # MMEngine follows its reason with a paragraph of general advice.
+        reason = reason.split(' Please check whether')[0]
+        raise UserError(f'Config key `{"` or `".join(keys)}` is wrong: {reason}') from error
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> None:
+    """Reject a constructor argument that is not a whole number of at least ``minimum``."""
+    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
+        raise ValueError(f'`{name}` must be a whole number, {minimum} or more, not {value!r}.')
+
+
+def require_amount(name: str, value: object) -> None:
+    """Reject a constructor argument that is not a finite number of at least 0."""
+    if not isinstance(value, int | float) or not 0 <= value < float('inf'):
+        raise ValueError(f'`{name}` must be a number, 0 or more, not {value!r}.')
+
+
+def require_choice(name: str, value: object, *choices: object) -> None:
+    """Reject a constructor argument that is none of ``choices``."""
+    if value not in choices:
+        raise ValueError(f'`{name}` must be {" or ".join(map(repr, choices))}, not {value!r}.')
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    listed = [str(name) for name in names]
+    rest = f' and {len(listed) - limit:,} more' if len(listed) > limit else ''
+    return ', '.join(listed[:limit]) + rest
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or nothing."""
+    close = get_close_matches(name, list(known), n=1)
+    return f' Did you mean {close[0]!r}?' if close else ''

@@ -1,0 +1,32 @@
+from collections.abc import Sequence
+from typing import Any
+
+from mmengine.structures import BaseDataElement
+
+from mmcil.evaluation.base import TaskMetric
+from mmcil.registry import METRICS
+
+_CLASSIFIERS = dict(cnn='pred_score', nme='nme_score')
+
+
+@METRICS.register_module()
+class IncrementalAccuracy(TaskMetric):
+    """Top-1 accuracy among all seen classes: ``cnn`` by the head, ``nme`` by the class means.
+
+    A run without a memory has no class means, and no ``nme``.
+    """
+
+    def describe(self, prediction: BaseDataElement, classes: Sequence[str]) -> dict[str, Any]:
+        guesses = {
+            name: classes[int(prediction.get(field).argmax())]
+            for name, field in _CLASSIFIERS.items()
+            if field in prediction
+        }
+        return {'truth': classes[int(prediction.gt_label)], **guesses}
+
+    def score(self, predictions: Sequence[dict[str, Any]]) -> dict[str, float]:
+        return {
+            name: 100 * sum(one[name] == one['truth'] for one in predictions) / len(predictions)
+            for name in _CLASSIFIERS
+            if name in predictions[0]
+        }

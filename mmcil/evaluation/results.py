@@ -1,0 +1,44 @@
+"""The content of ``results.json``."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, TypedDict
+
+FORMAT_VERSION = 1
+
+
+class Scores(TypedDict):
+    metrics: dict[str, float]  # Over all seen classes.
+    per_task: dict[str, list[float]]  # A row of the score matrix.
+
+
+class StepResult(Scores):
+    classes: list[str]
+    memory_bytes: int
+    memory: dict[str, float]
+    seconds: dict[str, float]
+
+
+def summarize(steps: Sequence[StepResult]) -> dict[str, dict[str, float]]:
+    """The mean over steps, base task included, the last step's score, and forgetting.
+
+    Forgetting is the mean, over old tasks, of a task's best earlier score minus its last.
+    """
+    names = [name for name in steps[-1]['metrics'] if all(name in s['metrics'] for s in steps)]
+    return dict(
+        average_incremental={name: fmean(s['metrics'][name] for s in steps) for name in names},
+        final={name: steps[-1]['metrics'][name] for name in names},
+        forgetting={name: _forgetting([s['per_task'][name] for s in steps]) for name in names},
+    )
+
+
+def results_of(steps: Sequence[StepResult], **about_run: object) -> dict[str, Any]:
+    return dict(
+        format_version=FORMAT_VERSION, **about_run, steps=list(steps), summary=summarize(steps)
+    )
+
+
+def _forgetting(matrix: Sequence[Sequence[float]]) -> float:
+    *earlier, last = matrix
+    drops = [max(row[task] for row in earlier[task:]) - last[task] for task in range(len(earlier))]
+    return fmean(drops) if drops else 0.0

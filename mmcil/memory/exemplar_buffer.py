@@ -1,0 +1,167 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from mmengine.dataset import Compose
+from mmengine.dist import barrier, get_rank
+from torch import Tensor
+
+from mmcil.errors import UserError, config_key, require_count
+from mmcil.memory.base import Condenser, ExemplarSampler, MemoryBuffer
+from mmcil.memory.clip_layout import to_clips
+from mmcil.memory.frozen_recognizer import FrozenRecognizer
+from mmcil.memory.replay import ReplayPipeline
+from mmcil.memory.shards import Record, ShardWriter, read_frames
+from mmcil.models.features import extract_features, labels_of
+from mmcil.registry import CONDENSERS, EXEMPLAR_SAMPLERS, MEMORY_BUFFERS
+from mmcil.runtime.atomic import atomic_file
+from mmcil.runtime.ranks import my_share, on_main_rank
+from mmcil.structures import Batch, Sample, TaskContext
+
+FORMAT_VERSION = 1
+
+
+@MEMORY_BUFFERS.register_module()
+class ExemplarBuffer(MemoryBuffer):
+    """Keeps the pixels of a few videos of each class, and fits the class means of NME to them.
+
+    Args:
+        per_class: Exemplars of each class, or all its videos if it has fewer.
+        sampler: Which videos. The default is herding.
+        condenser: What to store of each. None stores the whole clip.
+        augment: MMAction2 transforms for replayed frames. They break a prompt's alignment.
+    """
+
+    def __init__(
+        self,
+        per_class: int,
+        sampler: Mapping[str, Any] | None = None,
+        condenser: Mapping[str, Any] | None = None,
+        augment: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        require_count('per_class', per_class)
+        self.per_class = per_class
+        with config_key('memory.sampler'):
+            sampler = sampler or dict(type='mmcil.Herding')
+            self.sampler: ExemplarSampler = EXEMPLAR_SAMPLERS.build(sampler)
+        with config_key('memory.condenser'):
+            self.condenser: Condenser | None = CONDENSERS.build(condenser) if condenser else None
+        with config_key('memory.augment'):
+            self.augment = Compose(augment) if augment else None
+        self._records: list[Record] = []
+        self._statistics: dict[str, float] = {}
+
+    @property
+    def memory_bytes(self) -> int:
+        return sum(record.size for record in self._records)
+
+    def statistics(self) -> dict[str, float]:
+        return self._statistics
+
+    def begin_task(self, context: TaskContext) -> None:
+        for record in my_share(self._records):
+            read_frames(context.work_dir / 'memory', record)
+        # The data preprocessor would pad unequal clips to one size without a word.
+        exemplars = [context.plain_samples[0], *self.replay(context)[:1]]
+        videos = context.train_samples[0].load()['inputs'].shape
+        for exemplar in exemplars:
+            if (shape := exemplar.load()['inputs'].shape) != videos:
+                raise UserError(
+                    f'Exemplars are {list(shape)} and training clips are {list(videos)}, so they '
+                    'cannot share a batch. Give the training and validation pipelines one size.'
+                )
+
+    def replay(self, context: TaskContext) -> list[Sample]:
+        return self._samples(context, self.augment)
+
+    def end_task(self, context: TaskContext) -> None:
+        features = extract_features(context, context.plain_samples, 'selecting')
+        chosen = self._choose(context, features)
+        self._records += self._store(context, [context.plain_samples[row] for row in chosen])
+        on_main_rank(lambda: self._remove_unlisted_shards(context))
+
+        exemplars = self._samples(context)
+        stored = extract_features(context, exemplars, 'class means')
+        context.model.cls_head.nme.fit(stored, labels_of(exemplars), len(context.task.seen_classes))
+        self._statistics = dict(
+            exemplars=len(exemplars),
+            feature_error=feature_error(stored[-len(chosen) :], features[chosen]),
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(format_version=FORMAT_VERSION, records=list(map(asdict, self._records)))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if (version := state.get('format_version')) != FORMAT_VERSION:
+            raise UserError(f'The memory has format version {version!r}. Upgrade mmcil to read it.')
+        self._records = [Record(**record) for record in state['records']]
+
+    def _choose(self, context: TaskContext, features: Tensor) -> list[int]:
+        labels = labels_of(context.plain_samples)
+        chosen = []
+        for label in context.task.new_labels:
+            rows = (labels == label).nonzero().flatten()
+            picks = self.sampler.select(features[rows], min(self.per_class, len(rows)))
+            chosen += rows[picks].tolist()
+        return chosen
+
+    def _store(self, context: TaskContext, videos: Sequence[Sample]) -> list[Record]:
+        """Each rank writes its share to a shard of its own. Only the records travel."""
+        preprocessor = context.model.data_preprocessor
+        model = FrozenRecognizer(context.model, context.precision)
+        name = f'task_{context.task.index}_rank_{get_rank()}.bin'
+
+        def store(batch: Batch) -> list[Record]:
+            clips = to_clips(torch.stack(batch['inputs']), preprocessor.format_shape)
+            if clips.dtype != torch.uint8:
+                raise UserError('The validation pipeline must give uint8 pixels for the memory.')
+            labels = torch.cat([sample.gt_label for sample in batch['data_samples']])
+            frames = self._condense(clips.to(preprocessor.device), labels, model)
+            return [
+                writer.write(sample.key, int(sample.gt_label), pixels, clip_length=clips.shape[1])
+                for sample, pixels in zip(
+                    batch['data_samples'], frames.permute(0, 1, 3, 4, 2).cpu().numpy(), strict=True
+                )
+            ]
+
+        with atomic_file(context.work_dir / 'memory' / name) as file:
+            writer = ShardWriter(file, name)
+            if self.condenser is None:
+                records = context.map_batches(store, videos, 'storing')
+            else:
+                records = context.map_batches(
+                    store, videos, 'condensing', self.condenser.batch_size
+                )
+        # No rank reads a shard before all have finished theirs.
+        barrier()
+        return records
+
+    def _condense(self, clips: Tensor, labels: Tensor, model: FrozenRecognizer) -> Tensor:
+        if self.condenser is None:
+            return clips
+        frames = self.condenser.condense(clips.float(), labels.to(clips.device), model)
+        if not frames.isfinite().all():
+            raise UserError('Condensing diverged. Lower the rates of `memory.condenser`.')
+        return frames.round().clamp(0, 255).to(torch.uint8)
+
+    def _remove_unlisted_shards(self, context: TaskContext) -> None:
+        """Idle ranks leave empty shards, and a killed attempt on more ranks leaves its own."""
+        listed = {record.shard for record in self._records}
+        for path in (context.work_dir / 'memory').glob(f'*task_{context.task.index}_rank_*.bin*'):
+            if path.name not in listed:
+                path.unlink()
+
+    def _samples(self, context: TaskContext, augment: Compose | None = None) -> list[Sample]:
+        format_shape = context.model.data_preprocessor.format_shape
+        pipeline = ReplayPipeline(context.work_dir / 'memory', format_shape, augment)
+        return [
+            Sample(record.key, record.label, dict(record=record), pipeline, from_memory=True)
+            for record in self._records
+        ]
+
+
+def feature_error(stored: Tensor, source: Tensor) -> float:
+    """The mean squared distance of ``[N, C]`` features, relative to the source's squared norm."""
+    norms = source.square().sum(dim=1).clamp_min(1e-12)
+    return ((stored - source).square().sum(dim=1) / norms).mean().item()

@@ -1,0 +1,34 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmaction.structures import ActionDataSample
+
+from mmcil.memory.clip_layout import stretch, to_inputs
+from mmcil.memory.shards import read_frames
+
+
+@dataclass(frozen=True)
+class ReplayPipeline:
+    """Loads an exemplar in the form that the training pipeline gives a video."""
+
+    folder: Path
+    format_shape: str
+    augment: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+
+    def __call__(self, info: dict[str, Any]) -> dict[str, Any]:
+        record = info['record']
+        frames = read_frames(self.folder, record)
+        if self.augment is not None:
+            label = info['label']  # Flip may exchange it, as for left and right.
+            results = dict(imgs=list(frames), img_shape=frames.shape[1:3], label=label)
+            info = self.augment(dict(results, modality='RGB'))
+            frames = np.stack(info['imgs'])
+        clip = stretch(torch.from_numpy(frames).permute(0, 3, 1, 2), record.clip_length)
+        return dict(
+            inputs=to_inputs(clip, self.format_shape),
+            data_samples=ActionDataSample().set_gt_label(info['label']),
+        )

@@ -1,0 +1,3 @@
+"""Backbones and growing heads for MMAction2's stock recognizers."""
+
+import mmcil.compat  # noqa: F401

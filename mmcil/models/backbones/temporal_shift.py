@@ -1,0 +1,36 @@
+"""TSM's shift in one copy. The stock one makes several, and loses the channels-last layout."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def temporal_shift(maps: Tensor, num_segments: int, shift_div: int) -> Tensor:
+    """Give each frame of ``[N * T, C, H, W]`` some channels of the next and of the last."""
+    fold = maps.shape[1] // shift_div
+    return _Shift.apply(maps, num_segments, slice(0, fold), slice(fold, 2 * fold))
+
+
+class _Shift(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(maps: Tensor, length: int, from_next: slice, from_last: slice) -> Tensor:
+        shifted = maps.clone()
+        source, target = maps.unflatten(0, (-1, length)), shifted.unflatten(0, (-1, length))
+        target[:, :-1, from_next] = source[:, 1:, from_next]
+        target[:, -1, from_next] = 0
+        target[:, 1:, from_last] = source[:, :-1, from_last]
+        target[:, 0, from_last] = 0
+        return shifted
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.arguments = inputs[1:]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        # The gradient takes the same road back.
+        length, from_next, from_last = ctx.arguments
+        return _Shift.apply(gradient, length, from_last, from_next), None, None, None

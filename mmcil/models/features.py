@@ -1,0 +1,33 @@
+"""The clip features of a recognizer that has one of our heads."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from mmengine.model import BaseModel
+from torch import Tensor
+
+from mmcil.structures import Batch, Sample, TaskContext
+
+
+def clip_features(model: BaseModel, inputs: Tensor) -> Tensor:
+    """What the head classifies, ``[N, C]``, for inputs that are already preprocessed."""
+    maps, head_arguments = model.extract_feat(inputs)
+    frames = model.cls_head.frame_features(maps, head_arguments.get('num_segs', 1))
+    return frames.reshape(len(inputs), -1, frames.shape[-1]).mean(dim=1)
+
+
+def extract_features(context: TaskContext, samples: Sequence[Sample], description: str) -> Tensor:
+    """The float32 features of ``samples``, ``[N, C]``, on the CPU of every rank."""
+
+    @torch.no_grad()
+    def extract(batch: Batch) -> np.ndarray:
+        inputs = context.model.data_preprocessor(batch, training=False)['inputs']
+        # A row of a tensor would take the whole batch's storage along to other ranks.
+        return clip_features(context.model, inputs).cpu().numpy()
+
+    return torch.from_numpy(np.stack(context.map_batches(extract, samples, description)))
+
+
+def labels_of(samples: Sequence[Sample]) -> Tensor:
+    return torch.tensor([sample.label for sample in samples])

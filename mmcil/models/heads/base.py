@@ -1,0 +1,95 @@
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from mmaction.models.heads import BaseHead
+from mmaction.structures import ActionDataSample
+from torch import Tensor, nn
+
+from mmcil.errors import UserError, require_count
+from mmcil.models.growing_linear import GrowingLinear
+from mmcil.models.nearest_mean import NearestMean
+from mmcil.structures import TaskAware, TaskContext
+
+
+class IncrementalHead(BaseHead, TaskAware):
+    """A head for ``Recognizer2D`` and ``Recognizer3D`` that has one row for each seen class.
+
+    It works in float32 under any autocast: it is small, and MMAction2's accuracy code
+    cannot read bfloat16. Distillers can read ``cls_head.pool``, the features of each frame,
+    and ``cls_head``, the logits.
+
+    Args:
+        in_channels: Channels of the backbone's output.
+        bias: Whether each row has a bias.
+        dropout_ratio: Dropout on each frame's features, as in TSM.
+        kwargs: ``loss_cls``, ``label_smooth_eps`` and the like, as for MMAction2's heads.
+    """
+
+    def __init__(
+        self, in_channels: int, bias: bool, dropout_ratio: float = 0.0, **kwargs: Any
+    ) -> None:
+        require_count('in_channels', in_channels)
+        if 'num_classes' in kwargs:
+            raise TypeError('this head takes no `num_classes`: it grows with each task.')
+        super().__init__(0, in_channels, **{'topk': 1, 'average_clips': 'prob', **kwargs})
+        self.pool = _SpatialMean()
+        self.dropout = nn.Dropout(dropout_ratio)
+        # MMAction2's name, so that its checkpoints fit the linear head.
+        self.fc_cls = GrowingLinear(in_channels, bias)
+        self.nme = NearestMean(in_channels)
+
+    @abstractmethod
+    def classify(self, features: Tensor) -> Tensor:
+        """The logits of ``[N, C]`` features."""
+
+    @abstractmethod
+    def new_rows(self, context: TaskContext) -> Tensor:
+        """The first weights of the task's new classes, ``[new classes, C]``."""
+
+    def begin_task(self, context: TaskContext) -> None:
+        # A base model brings its rows along.
+        if self.num_classes < len(context.task.seen_classes):
+            self.fc_cls.append(self.new_rows(context))
+            self.num_classes: int = len(self.fc_cls.weight)
+        # Training moves the features. A memory fits new means when the task ends.
+        self.nme.clear()
+
+    def frame_features(self, maps: Tensor, num_segs: int = 1) -> Tensor:
+        """Pool a backbone's output to ``[clips, T, C]``. A 2D backbone's crops join in T."""
+        pooled = self.pool(maps)
+        if pooled.shape[1] != self.in_channels:
+            raise UserError(
+                f'`model.cls_head.in_channels` is {self.in_channels}, '
+                f'but the backbone gives {pooled.shape[1]} channels.'
+            )
+        return pooled.unflatten(0, (len(maps) // num_segs, -1))
+
+    def forward(self, x: Tensor, num_segs: int = 1, **kwargs: Any) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return self.classify(self.dropout(self.frame_features(x, num_segs)).mean(dim=1))
+
+    def predict(
+        self, feats: Tensor, data_samples: list[ActionDataSample], **kwargs: Any
+    ) -> list[ActionDataSample]:
+        """Set ``pred_score`` and ``pred_label``, and ``nme_score`` where there are class means."""
+        super().predict(feats, data_samples, **kwargs)
+        if self.nme.is_fitted:
+            frames = self.frame_features(feats, kwargs.get('num_segs', 1))
+            features = frames.reshape(len(data_samples), -1, self.in_channels).mean(dim=1)
+            for data_sample, scores in zip(data_samples, self.nme(features), strict=True):
+                data_sample.set_field(scores, 'nme_score')
+        return data_samples
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        self.num_classes = len(state_dict.get(prefix + 'fc_cls.weight', self.fc_cls.weight))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+class _SpatialMean(nn.Module):
+    """``[N * T, C, H, W]``, ``[N, C, T, H, W]`` or ``[N, C]`` to float32 ``[N * T, C]``."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.ndim == 5:
+            maps = maps.transpose(1, 2).flatten(0, 1)
+        return maps.float().reshape(*maps.shape[:2], -1).mean(dim=2)

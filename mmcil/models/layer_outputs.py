@@ -1,0 +1,57 @@
+"""Reads named layers through forward hooks, so that stock models need no subclass."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+
+from torch import Tensor, nn
+
+from mmcil.errors import UserError, did_you_mean
+
+
+class _AllRead(Exception):
+    """Ends a forward pass that has nothing more to give."""
+
+
+def require_layers(model: nn.Module, names: Collection[str]) -> None:
+    known = [name for name, _ in model.named_modules()]
+    for name in names:
+        if name not in known:
+            raise ValueError(f'the model has no layer {name!r}.{did_you_mean(name, known)}')
+
+
+@contextmanager
+def read_layers(
+    model: nn.Module, names: Collection[str], batch_size: int, stop_early: bool = False
+) -> Iterator[dict[str, Tensor]]:
+    """Yield a dict that a forward pass in the block fills with ``[N, T, C, H, W]`` outputs.
+
+    With ``stop_early``, the block ends as soon as the last of the layers has run.
+    """
+    outputs: dict[str, Tensor] = {}
+
+    def keep(name: str, module: nn.Module, inputs: object, output: object) -> None:
+        if not isinstance(output, Tensor) or not 2 <= output.ndim <= 5:
+            raise UserError(f'Layer {name!r} cannot be distilled: it gives no single feature map.')
+        outputs[name] = _video_layout(output, batch_size)
+        if stop_early and len(outputs) == len(names):
+            raise _AllRead
+
+    with ExitStack() as hooks, suppress(_AllRead):
+        for name in names:
+            hooks.enter_context(
+                model.get_submodule(name).register_forward_hook(partial(keep, name))
+            )
+        yield outputs
+    if silent := [name for name in names if name not in outputs]:
+        raise UserError(f'Layer {silent[0]!r} cannot be distilled: the model never calls it.')
+
+
+def _video_layout(output: Tensor, batch_size: int) -> Tensor:
+    if output.ndim == 5:  # [N, C, T, H, W], from a 3D network
+        output = output.transpose(1, 2).flatten(0, 1)
+    elif output.ndim == 3:  # [N * T, tokens, C], from a transformer
+        output = output.transpose(1, 2)[..., None]
+    elif output.ndim == 2:  # [N * T, C] features, or [N, classes] logits
+        output = output[..., None, None]
+    return output.unflatten(0, (batch_size, -1))

@@ -1,0 +1,68 @@
+"""What the user sees while a run works: notices and progress bars, from rank 0."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from mmengine.dist import is_main_process
+from mmengine.logging import MMLogger
+from tqdm import tqdm
+
+T = TypeVar('T')
+
+_BAR = '{desc:<14}{percentage:3.0f}%|{bar:24}| {elapsed} spent, {remaining} left{postfix}'
+_open_bars: list[tqdm] = []
+
+
+def show(text: str) -> None:
+    if is_main_process():
+        tqdm.write(text)
+        sys.stdout.flush()
+
+
+def announce(text: str) -> None:
+    """Show ``text``, and keep it in the run's log."""
+    MMLogger.get_current_instance().info(text)
+    show(text)
+
+
+def warn(text: str) -> None:
+    announce(f'Warning: {text}')
+
+
+def track(items: Iterable[T], total: int, description: str) -> Iterator[T]:
+    """Iterate under a progress bar. In a log file, only slow phases draw, twice a minute."""
+    terminal = sys.stderr.isatty()
+    with tqdm(
+        total=total,
+        desc=description,
+        bar_format=_BAR,
+        disable=not is_main_process(),
+        leave=False,
+        delay=0.5 if terminal else 30,
+        mininterval=0.2 if terminal else 30,
+        miniters=0,
+        smoothing=0,
+    ) as bar:
+        _open_bars.append(bar)
+        try:
+            for done, item in enumerate(items, start=1):
+                yield item
+                bar.update(done - bar.n)
+        finally:
+            _open_bars[:] = [other for other in _open_bars if other is not bar]
+
+
+def substeps(count: int) -> Iterator[int]:
+    """``range(count)``, which moves the open bar through its current item."""
+    for step in range(count):
+        yield step
+        if _open_bars:
+            # One step short, so that rounding never carries the bar past its end.
+            _open_bars[-1].update(1 / (count + 1))
+
+
+def annotate(text: str) -> None:
+    """Put ``text`` behind the open bar."""
+    if _open_bars:
+        _open_bars[-1].set_postfix_str(text, refresh=False)

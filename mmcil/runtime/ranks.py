@@ -1,0 +1,91 @@
+"""Joining a torchrun group, and the few ways in which its ranks talk."""
+
+import atexit
+import os
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from mmengine.dist import get_dist_info, is_distributed, is_main_process
+
+from mmcil.errors import UserError
+
+T = TypeVar('T')
+
+# A rank with one batch fewer to condense waits for as long as that batch takes.
+_TIMEOUT_SECONDS = 4 * 3600
+
+
+def join_group(backend: str = 'nccl', timeout: float = _TIMEOUT_SECONDS) -> None:
+    """Join the group that torchrun describes, if any. Without a GPU the backend is gloo."""
+    if 'RANK' not in os.environ or is_distributed():
+        return
+    if torch.cuda.is_available():
+        local_rank, gpus = int(os.environ.get('LOCAL_RANK', 0)), torch.cuda.device_count()
+        if local_rank >= gpus:
+            raise UserError(
+                f'This node has more ranks than its {gpus} GPU(s). Start fewer, '
+                "or set CUDA_VISIBLE_DEVICES='' to run on the CPU."
+            )
+        torch.cuda.set_device(local_rank)
+    else:
+        backend = 'gloo'
+    dist.init_process_group(backend, timeout=timedelta(seconds=timeout))
+    atexit.register(_leave_group)
+
+
+def _leave_group() -> None:
+    if is_distributed():
+        dist.destroy_process_group()
+
+
+def my_share(items: Sequence[T]) -> Sequence[T]:
+    """This rank's items. Shares are not padded, so some may be empty."""
+    rank, world_size = get_dist_info()
+    return items[rank::world_size]
+
+
+def join_shares(share: Sequence[T]) -> list[T]:
+    """Undo ``my_share``: every rank gets all items, in their first order."""
+    shares = gather(share)
+    items: list[Any] = [None] * sum(map(len, shares))
+    for rank, theirs in enumerate(shares):
+        items[rank :: len(shares)] = theirs
+    return items
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's value, by rank."""
+    if not is_distributed():
+        return [value]
+    values: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def on_main_rank(work: Callable[[], T]) -> T:
+    """Do ``work`` once. The other ranks wait, and get its result or its ``UserError``."""
+    if not is_distributed():
+        return work()
+    outcome: list[Any] = [None]
+    if is_main_process():
+        try:
+            outcome = [work()]
+        except UserError as error:
+            outcome = [error]
+    dist.broadcast_object_list(outcome)
+    if isinstance(outcome[0], UserError):
+        raise outcome[0]
+    return outcome[0]
+
+
+def copy_from_main_rank(tensors: Iterable[torch.Tensor]) -> None:
+    """Overwrite ``tensors`` with rank 0's. Unlike a mean, that is exact for any dtype."""
+    if is_distributed():
+        for tensor in tensors:
+            if tensor.numel():
+                received = tensor.detach().contiguous()
+                dist.broadcast(received, src=0)
+                tensor.detach().copy_(received)

@@ -1,0 +1,41 @@
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mmcil.errors import UserError
+
+#: MMEngine's batch: ``inputs`` and ``data_samples``, each with one entry a sample.
+Batch = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A video or an exemplar that has not been loaded yet.
+
+    Attributes:
+        key: The video's path below the data root. It keys the sample's random draws.
+        label: Its class's place in the order of arrival.
+        info: What ``pipeline`` starts from.
+        pipeline: Turns ``info`` into a dict of ``inputs`` and ``data_samples``.
+        from_memory: Whether it is an exemplar.
+    """
+
+    key: str
+    label: int
+    info: Mapping[str, Any]
+    pipeline: Callable[[dict[str, Any]], dict[str, Any]]
+    from_memory: bool = False
+
+    def load(self) -> dict[str, Any]:
+        """Run the pipeline. ``key`` and ``from_memory`` join the data sample's meta info."""
+        try:
+            packed = self.pipeline({**self.info, 'label': self.label})
+            packed['data_samples'].set_metainfo(dict(key=self.key, from_memory=self.from_memory))
+        except Exception as error:  # Decoders raise many types, and none names the file.
+            where = self.info.get('filename', self.key)
+            reason = ' '.join(str(error).split())[:300]
+            raise UserError(
+                f'Cannot load {where} ({type(error).__name__}: {reason}). '
+                'Check that the video plays, and that the pipeline suits it.'
+            ) from error
+        return packed

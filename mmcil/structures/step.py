@@ -1,0 +1,26 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from mmcil.structures.sample import Batch
+from mmcil.structures.task import Task
+
+
+@dataclass(frozen=True)
+class Step:
+    """One training iteration, cut down to the samples that a distiller asked for.
+
+    Attributes:
+        model: The student.
+        student: Its outputs by layer name, each float32 ``[N, T, C, H, W]``.
+        teacher: The previous task's model's outputs on the same samples. None in the base task.
+        batch: The samples, after the data preprocessor.
+        task: The task in training.
+    """
+
+    model: nn.Module
+    student: Mapping[str, Tensor]
+    teacher: Mapping[str, Tensor] | None
+    batch: Batch
+    task: Task

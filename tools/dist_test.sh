@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Scores a checkpoint on N ranks. It reads the same variables as dist_train.sh.
+if (($# < 3)); then
+    echo "Usage: $0 CONFIG CHECKPOINT N [options of 'mmcil test']" >&2
+    exit 2
+fi
+exec bash "$(dirname "$0")/launch.sh" "$3" test.py "$1" "$2" "${@:4}"

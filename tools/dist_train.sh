@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# N ranks on this node: one a GPU over NCCL or, without GPUs, on the CPU over gloo.
+# For several nodes, set NNODES, NODE_RANK, MASTER_ADDR and PORT on each.
+if (($# < 2)); then
+    echo "Usage: $0 CONFIG N [options of 'mmcil train']" >&2
+    exit 2
+fi
+exec bash "$(dirname "$0")/launch.sh" "$2" train.py "$1" "${@:3}"

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Usage: launch.sh N SCRIPT [arguments]
+# Starts N ranks of a script in tools/ on this node. dist_train.sh and dist_test.sh share it.
+set -euo pipefail
+ROOT=$(cd "$(dirname "$0")/.." && pwd)
+RANKS=$1 SCRIPT=$2
+shift 2
+if ! [[ $RANKS =~ ^[1-9][0-9]*$ ]]; then
+    echo "Error: N is the number of ranks on this node, not '$RANKS'." >&2
+    exit 2
+fi
+
+# The active virtual environment, else the one that `make` built, else whatever is on PATH.
+if [[ -z ${PYTHON:-} && -z ${VIRTUAL_ENV:-} && -x $ROOT/.venv/bin/python ]]; then
+    PYTHON=$ROOT/.venv/bin/python
+fi
+export PYTHONPATH=$ROOT${PYTHONPATH:+:$PYTHONPATH}
+# Ranks on the CPU share its cores. torchrun would give each just one.
+export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$(($(nproc) > RANKS ? $(nproc) / RANKS : 1))}
+
+PORT=${PORT:-${MASTER_PORT:-}}
+if [[ ${NNODES:-1} == 1 && -z $PORT ]]; then
+    # Any free port, so that runs on one machine do not collide.
+    MEETING=(--rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1)
+else
+    MEETING=(--node-rank="${NODE_RANK:-0}" --master-addr="${MASTER_ADDR:-127.0.0.1}"
+             --master-port="${PORT:-29500}")
+fi
+if [[ ${NNODES:-1} == 1 ]]; then
+    export GLOO_SOCKET_IFNAME=${GLOO_SOCKET_IFNAME:-lo}
+fi
+
+exec "${PYTHON:-python3}" "$ROOT/tools/torchrun.py" --nnodes="${NNODES:-1}" \
+    --nproc-per-node="$RANKS" "${MEETING[@]}" "$ROOT/tools/$SCRIPT" "$@"
