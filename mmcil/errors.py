@@ -43,7 +43,8 @@ def require_choice(name: str, value: object, *choices: object) -> None:
 
 def some(names: Iterable[object], limit: int = 5) -> str:
     """The first few names, and how many more there are."""
-    listed = [str(name) for name in names]
+    # A file name that is not UTF-8 could not be printed as it is.
+    listed = [str(name).encode(errors='backslashreplace').decode() for name in names]
     rest = f' and {len(listed) - limit:,} more' if len(listed) > limit else ''
     return ', '.join(listed[:limit]) + rest
 

@@ -17,6 +17,7 @@ fi
 export PYTHONPATH=$ROOT${PYTHONPATH:+:$PYTHONPATH}
 # Ranks on the CPU share its cores. torchrun would give each just one.
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$(($(nproc) > RANKS ? $(nproc) / RANKS : 1))}
+export MKL_NUM_THREADS=${MKL_NUM_THREADS:-$OMP_NUM_THREADS}
 
 PORT=${PORT:-${MASTER_PORT:-}}
 if [[ ${NNODES:-1} == 1 && -z $PORT ]]; then

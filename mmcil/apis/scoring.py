@@ -59,6 +59,6 @@ def score(
             model = revert_sync_batchnorm(MODELS.build(cfg.model))
     load_weights(model, checkpoint['state_dict'], path)
     tasks = chain_tasks(checkpoint['tasks'])
-    scorer.check(tasks)
-    scores, _ = scorer.score(model.to(get_device()), tasks)
+    scorer.check(model.to(get_device()), tasks)
+    scores, _ = scorer.score(model, tasks)
     return scores

@@ -44,6 +44,8 @@ def read_json(path: Path) -> Any:
         return json.loads(_read_text(path))
     except json.JSONDecodeError as error:
         raise UserError(f'{path}, line {error.lineno}: not valid JSON ({error.msg}).') from error
+    except (RecursionError, ValueError) as error:
+        raise UserError(f'{path} is not valid JSON ({error}).') from error
 
 
 def _read_text(path: Path) -> str:

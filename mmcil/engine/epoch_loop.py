@@ -35,6 +35,8 @@ class EpochLoop(EpochBasedTrainLoop):
         """One pass over ``dataloader``, with all random draws made from ``key``."""
         self.dataloader.sampler.key = key
         reseed(*key, 'rank', self.runner.rank)
+        # Accumulated gradients are applied by the epoch's end: a checkpoint does not hold them.
+        self.runner.optim_wrapper.initialize_count_status(self.model, 0, len(self.dataloader))
         self.runner.call_hook('before_train_epoch')
         self.model.train()
         with self._wrapped():

@@ -63,12 +63,12 @@ class TaskIncrementalLoop(EpochLoop):
             runner, self.method, split=split, precision=self.schedule.precision.name
         )
         self.origin = Origin(runner.folder, base_from, self.data.classes)
-        self.origin.require_same_run(self.recorder.config, runner.seed)
+        self.origin.require_same_run(self.recorder.config, runner.seed, self.method.parts)
         with config_key('scenario'):
             self.tasks = self.origin.plan(SCENARIOS.build(cfg.scenario))
         self.remaining_tasks = self.tasks[self.origin.finished_tasks :]
-        self.data.check(self.remaining_tasks)
-        self.scorer.check(self.tasks)
+        self.data.check(runner.model, self.remaining_tasks)
+        self.scorer.check(runner.model, self.tasks)
         max_epochs = sum(map(self.schedule.epochs, self.tasks))
         super().__init__(runner, self.data.loaders.for_training([]), max_epochs)
 
@@ -89,6 +89,7 @@ class TaskIncrementalLoop(EpochLoop):
     def _start(self) -> None:
         reseed(self.runner.seed, 'weights')
         self.origin.initialize(self.model)
+        self.schedule.check(self.model, self.tasks[-1])
         committed = self.origin.committed
         self.recorder.start(committed['steps'] if committed else [])
         if committed:
@@ -148,9 +149,6 @@ class TaskIncrementalLoop(EpochLoop):
             self.schedule.restore(progress)
             done, self._clock.seconds['train'] = progress['epochs'], progress['seconds']
             announce(f'Resuming after epoch {done}.')
-        runner.optim_wrapper.initialize_count_status(
-            self.model, done * epoch_length, epochs * epoch_length
-        )
         # Later tasks' lengths depend on their memory, so the log's ETA is this task's.
         self._max_iters = self._iter + (epochs - done) * epoch_length
         return done

@@ -23,6 +23,11 @@ class Method:
             for name, module in model.named_modules()
             if isinstance(module, TaskAware)
         }
+        if not self.growing:
+            raise UserError(
+                'No module of `model` grows with the tasks. '
+                "Give it a head that does, such as type='mmcil.CosineHead'."
+            )
         self.memory: MemoryBuffer | None = None
         if cfg.get('memory') is not None:
             self.memory = _build('memory', cfg.memory, MEMORY_BUFFERS, MemoryBuffer)
@@ -47,11 +52,6 @@ class Method:
         return {key: part.state_dict() for key, part in self.parts.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state.keys() != self.parts.keys():
-            raise UserError(
-                f'Cannot resume with another method. The run has the parts {sorted(state)}, '
-                f'and the config {sorted(self.parts)}. To share a base task, use --base-from.'
-            )
         for key, part in self.parts.items():
             part.load_state_dict(state[key])
 

@@ -5,6 +5,7 @@ from collections import Counter
 from copy import deepcopy
 from typing import Any
 
+from mmaction.registry import OPTIMIZERS, PARAM_SCHEDULERS
 from mmengine.optim import OptimWrapper, _ParamScheduler
 from mmengine.runner import Runner
 from torch import nn
@@ -47,13 +48,24 @@ class Schedule:
     def epochs(self, task: Task) -> int:
         return self._epochs if task.index else self._base_epochs
 
+    def check(self, model: nn.Module, task: Task) -> None:
+        """Stop now on a bad setting. The first optimizer may not be needed for hours."""
+        with config_key('optim_wrapper'):
+            name = self._wrapper.optimizer.type
+            if OPTIMIZERS.get(name) is None:
+                raise ValueError(f'there is no optimizer {name!r}.')
+        epochs = max(self._epochs, self._base_epochs)
+        self._build_schedulers(self._build_wrapper(task, model), epochs, epoch_length=10**6)
+
     def install(self, task: Task, model: nn.Module, epoch_length: int) -> None:
         """Give the runner the task's optimizer and schedulers, which count from its start."""
         runner = self._runner
         runner.param_schedulers = None
         runner.optim_wrapper = self._build_wrapper(task, model)
         runner.scale_lr(runner.optim_wrapper, runner.auto_scale_lr)
-        runner.param_schedulers = self._build_schedulers(self.epochs(task), epoch_length)
+        runner.param_schedulers = self._build_schedulers(
+            runner.optim_wrapper, self.epochs(task), epoch_length
+        )
 
     def restore(self, progress: Progress) -> None:
         with config_key('optim_wrapper'):
@@ -80,15 +92,18 @@ class Schedule:
             _require_each_parameter_once(model, wrapper)
         return wrapper
 
-    def _build_schedulers(self, epochs: int, epoch_length: int) -> list[_ParamScheduler]:
-        configs = []
+    def _build_schedulers(
+        self, wrapper: OptimWrapper, epochs: int, epoch_length: int
+    ) -> list[_ParamScheduler]:
+        schedulers = []
         with config_key('param_scheduler'):
             for config in self._schedulers:
                 end = epochs if config.get('by_epoch', True) else epochs * epoch_length
                 # One that begins after a warm-up has no part in a shorter task.
                 if config.get('begin', 0) < end:
-                    configs.append({'end': end, **config})
-            return self._runner.build_param_scheduler(configs)
+                    defaults = dict(optimizer=wrapper, epoch_length=epoch_length, end=end)
+                    schedulers.append(PARAM_SCHEDULERS.build(config, default_args=defaults))
+        return schedulers
 
 
 def _require_each_parameter_once(model: nn.Module, wrapper: OptimWrapper) -> None:

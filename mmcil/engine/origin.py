@@ -1,6 +1,6 @@
 """Where a run starts: from initial weights, from a base task, or where it was stopped."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -62,10 +62,15 @@ class Origin:
                 )
         return chain_tasks(class_lists)
 
-    def require_same_run(self, config: dict[str, Any], seed: int) -> None:
+    def require_same_run(self, config: dict[str, Any], seed: int, parts: Collection[str]) -> None:
         """Settings such as paths and batch sizes may change on resuming, but not unseen."""
         if self.latest is None:
             return
+        if set(parts) != set(self.latest['parts']):
+            raise UserError(
+                f'Cannot resume with another method. The run has {sorted(self.latest["parts"])}, '
+                f'and the config {sorted(parts)}. To share a base task, use --base-from.'
+            )
         stored = self.latest['config']
         splits = [one['train_cfg'].get('split', 'test') for one in (stored, config)]
         for flag, was, now in (('--seed', self.latest['seed'], seed), ('--split', *splits)):

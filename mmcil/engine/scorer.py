@@ -8,6 +8,7 @@ from mmengine.config import Config
 from mmengine.model import BaseModel
 
 from mmcil.datasets.source import Source
+from mmcil.engine.dry_run import dry_run
 from mmcil.engine.loading import Loaders
 from mmcil.errors import config_key, require_choice
 from mmcil.evaluation import TaskMetric
@@ -33,12 +34,12 @@ class Scorer:
             if not isinstance(self._metric, TaskMetric):
                 raise TypeError("it cannot score by task. Use type='mmcil.IncrementalAccuracy'.")
 
-    def check(self, tasks: Sequence[Task]) -> None:
+    def check(self, model: BaseModel, tasks: Sequence[Task]) -> None:
         """Stop now if one of ``tasks`` could not be scored."""
         for task in tasks:
             self._source.require_any(task.new_classes)
         self._source.require_files(tasks[-1].seen_classes)
-        self._source.samples(tasks[0].new_classes)[0].load()
+        dry_run(model, self._source.samples(tasks[0].new_classes)[0], 'test_dataloader')
 
     @torch.no_grad()
     def score(self, model: BaseModel, tasks: Sequence[Task]) -> tuple[Scores, dict[str, Any]]:

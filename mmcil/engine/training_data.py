@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from mmengine.config import Config
 from mmengine.dataset import Compose
+from mmengine.model import BaseModel
 
 from mmcil.datasets.source import Source
+from mmcil.engine.dry_run import dry_run
 from mmcil.engine.loading import Loaders
 from mmcil.errors import config_key
 from mmcil.structures import Sample, Task
@@ -33,12 +35,12 @@ class TrainingData:
     def plain(self, task: Task) -> list[Sample]:
         return self._source.samples(task.new_classes, len(task.old_classes), self._plain)
 
-    def check(self, tasks: Sequence[Task]) -> None:
+    def check(self, model: BaseModel, tasks: Sequence[Task]) -> None:
         """Stop now if one of ``tasks`` could not be trained. Other videos may be gone."""
         classes = [name for task in tasks for name in task.new_classes]
         for name in classes:
             self._source.require_any([name])
         self._source.require_files(classes)
         for task in tasks[:1]:
-            self.augmented(task)[0].load()
-            self.plain(task)[0].load()
+            dry_run(model, self.augmented(task)[0], 'train_dataloader')
+            dry_run(model, self.plain(task)[0], 'val_dataloader')

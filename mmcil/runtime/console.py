@@ -14,6 +14,14 @@ _BAR = '{desc:<14}{percentage:3.0f}%|{bar:24}| {elapsed} spent, {remaining} left
 _open_bars: list[tqdm] = []
 
 
+class _LogBar(tqdm):
+    """Writes whole lines, since a file cannot redraw one."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:
+            print(self, file=sys.stderr, flush=True)
+
+
 def show(text: str) -> None:
     if is_main_process():
         tqdm.write(text)
@@ -33,7 +41,7 @@ def warn(text: str) -> None:
 def track(items: Iterable[T], total: int, description: str) -> Iterator[T]:
     """Iterate under a progress bar. In a log file, only slow phases draw, twice a minute."""
     terminal = sys.stderr.isatty()
-    with tqdm(
+    with (tqdm if terminal else _LogBar)(
         total=total,
         desc=description,
         bar_format=_BAR,

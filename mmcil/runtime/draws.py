@@ -7,5 +7,5 @@ Key = tuple[int | str, ...]
 
 def draw(*key: int | str) -> int:
     """A uniform 64-bit number for ``key``, the same on every machine and in every release."""
-    text = '\0'.join(map(str, key))
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), 'big')
+    data = '\0'.join(map(str, key)).encode(errors='surrogateescape')
+    return int.from_bytes(blake2b(data, digest_size=8).digest(), 'big')

@@ -7,16 +7,14 @@ from mmaction.models.backbones.resnet_tsm import TemporalShift
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
-from mmcil.errors import UserError
 from mmcil.models.backbones.temporal_shift import temporal_shift
 from mmcil.models.weights import fetch_weights, load_weights
 from mmcil.registry import MODELS
 from mmcil.runtime.tensor_files import read_weights
-from mmcil.structures import TaskAware, TaskContext
 
 
 @MODELS.register_module()
-class ResNetTSM(StockResNetTSM, TaskAware):
+class ResNetTSM(StockResNetTSM):
     """MMAction2's TSM (Lin, Gan and Han, ICCV 2019), with checked ImageNet weights.
 
     The stock loader takes whatever keys happen to match, which may be none. This one
@@ -47,15 +45,6 @@ class ResNetTSM(StockResNetTSM, TaskAware):
         if self.pretrained is not None:
             weights = read_weights(fetch_weights(str(self.pretrained)))
             load_weights(self, self._renamed(weights), self.pretrained)
-
-    def begin_task(self, context: TaskContext) -> None:
-        # With another length, the shift would silently mix frames of different videos.
-        frames = len(context.plain_samples[0].load()['inputs'])
-        if self.is_shift and frames != self.num_segments:
-            raise UserError(
-                f'`model.backbone.num_segments` is {self.num_segments}, but the validation '
-                f'pipeline gives {frames} frames a video. Make them equal.'
-            )
 
     def _renamed(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """The file's backbone tensors under our names. Classifiers and later stages are cut."""

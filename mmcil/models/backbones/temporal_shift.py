@@ -8,6 +8,8 @@ from torch import Tensor
 
 def temporal_shift(maps: Tensor, num_segments: int, shift_div: int) -> Tensor:
     """Give each frame of ``[N * T, C, H, W]`` some channels of the next and of the last."""
+    if len(maps) % num_segments:
+        raise ValueError(f'`num_segments` is {num_segments}, and there are {len(maps)} frames')
     fold = maps.shape[1] // shift_div
     return _Shift.apply(maps, num_segments, slice(0, fold), slice(fold, 2 * fold))
 

@@ -1,0 +1,90 @@
+import sys
+
+import pytest
+from mmengine.config import Config
+
+from mmcil.apis.demo import run_demo
+from mmcil.cli.main import main
+from mmcil.config_files import load_config, shipped_names
+from mmcil.engine.stored_config import plain_config
+from mmcil.evaluation.results import summarize
+from tests.support.launching import run
+from tests.support.runs import TINY, results
+
+
+def command(*arguments):
+    return main(list(map(str, arguments)))
+
+
+def test_prepare_train_and_test_with_the_default_work_dir(videos, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert command('prepare', 'folder', '--videos', videos, '--out', 'my root') == 0
+    assert '6 classes; 30 train, 6 test videos' in capsys.readouterr().out
+
+    tasks = 'scenario.tasks=[[red_disc_falls,red_disc_slides],[green_square_falls]]'
+    flags = ['--data-root', 'my root', '--seed', 3, '--auto-scale-lr']
+    assert command('train', TINY, *flags, '--cfg-options', tasks, 'memory.per_class=1') == 0
+    found = results(tmp_path / 'work_dirs/support/tiny_config')
+    last = found['steps'][-1]
+    assert (found['seed'], last['classes']) == (3, ['green_square_falls'])
+    scores = [f'{last["metrics"][name]:.1f}' for name in ('cnn', 'nme')]
+    assert capsys.readouterr().out.splitlines()[-3].split()[:5] == ['1', '3', *scores, '9.22kB']
+
+    monkeypatch.chdir(tmp_path / 'work_dirs')
+    assert command('test', 'support/tiny_config') == 0
+    assert capsys.readouterr().out.splitlines()[-1].split() == ['all', *scores]
+
+
+def test_another_global_batch_is_warned_of(data_root, tmp_path, capsys):
+    options = ['scenario.max_tasks=1', 'train_dataloader.batch_size=2']
+    command(
+        'train', TINY, '--data-root', data_root, '--work-dir', tmp_path, '--cfg-options', *options
+    )
+    output = capsys.readouterr().out
+    assert 'with a global batch of 2' in output
+    assert 'meant for a global batch of 4' in output
+
+
+def test_a_mistake_is_one_message_and_status_1(capsys):
+    assert command('train', 'framemaker/tsm_r34_ucf') == 1
+    assert capsys.readouterr().err.strip() == (
+        'Error: framemaker/tsm_r34_ucf is neither a file nor a shipped config. '
+        "Did you mean 'framemaker/tsm_r34_ucf101'?"
+    )
+
+
+def test_a_config_that_does_not_run_is_named(tmp_path, capsys):
+    (tmp_path / 'broken.py').write_text('model = dict(\n')
+    assert command('train', tmp_path / 'broken.py') == 1
+    assert 'broken.py: SyntaxError' in capsys.readouterr().err
+
+
+def test_an_option_without_a_value_is_named(capsys):
+    with pytest.raises(SystemExit):
+        command('train', TINY, '--cfg-options', 'memory.per_class')
+    assert "not 'memory.per_class'" in capsys.readouterr().err
+
+
+def test_config_lists_names_and_prints_a_config_that_stands_alone(tmp_path, capsys):
+    command('config')
+    assert capsys.readouterr().out.split() == shipped_names()
+    command('config', 'framemaker/tsm_r34_ucf101')
+    (tmp_path / 'mine.py').write_text(capsys.readouterr().out)
+    printed, shipped = (
+        Config.fromfile(tmp_path / 'mine.py'),
+        load_config('framemaker/tsm_r34_ucf101'),
+    )
+    assert plain_config(printed) == plain_config(shipped)
+
+
+def test_the_command_starts_without_pytorch():
+    code = "import sys, mmcil.cli.main; print({'torch', 'mmengine'} & set(sys.modules))"
+    assert run(sys.executable, '-c', code).strip() == 'set()'
+
+
+@pytest.mark.slow
+def test_in_the_demo_fine_tuning_forgets_and_framemaker_does_not(tmp_path):
+    finetune, framemaker = (summarize(steps) for steps in run_demo(tmp_path).values())
+    assert finetune['forgetting']['cnn'] > 50
+    assert framemaker['forgetting']['cnn'] < 15
+    assert framemaker['final']['cnn'] > finetune['final']['cnn'] + 30

@@ -1,0 +1,52 @@
+import os
+
+# Runs repeat bit for bit on the CPU alone. The tests that want a GPU get it back in a subprocess.
+os.environ.setdefault('MMCIL_TEST_GPUS', os.environ.get('CUDA_VISIBLE_DEVICES', '0'))
+os.environ['CUDA_VISIBLE_DEVICES'] = ''
+
+import pytest
+
+pytest.register_assert_rewrite('tests.support')
+
+import torch
+from hypothesis import settings
+from mmengine.registry import init_default_scope
+
+import mmcil.plugins  # noqa: F401
+from mmcil.datasets.generated import CLASSES, generate_videos
+from mmcil.datasets.prepare import prepare
+from tests.support.runs import train_tiny
+
+settings.register_profile('seeded', derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile('seeded')
+torch.set_num_threads(1)
+init_default_scope('mmaction')
+
+
+@pytest.fixture(scope='session')
+def videos(tmp_path_factory):
+    """Six class folders of six videos each."""
+    folder = tmp_path_factory.mktemp('videos')
+    generate_videos(folder, per_class=6, classes=CLASSES[:6])
+    return folder
+
+
+@pytest.fixture(scope='session')
+def data_root(videos, tmp_path_factory):
+    """Each class has three training videos, one for validation and two for testing."""
+    root = tmp_path_factory.mktemp('root')
+    prepare('folder', videos, root, test_fraction=0.34, val_fraction=0.25)
+    return root
+
+
+@pytest.fixture(scope='session')
+def finished_run(data_root, tmp_path_factory):
+    """An unbroken FrameMaker run of three tasks. Tests must leave it as it is."""
+    folder = tmp_path_factory.mktemp('finished')
+    train_tiny(data_root, folder)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)

@@ -1,0 +1,135 @@
+"""A mistake stops a run before it trains, with a message that names it."""
+
+import shutil
+
+import numpy as np
+import pytest
+from mmengine.runner import Runner
+
+from mmcil.errors import UserError
+from tests.support.plugins import Counting, Watch
+from tests.support.runs import checkpoint, hook, results, tiny_config, train_tiny
+
+
+@pytest.fixture
+def refused(tmp_path):
+    def refused(root, options, message, **flags):
+        Watch.seen = []
+        with pytest.raises(UserError, match=message) as caught:
+            train_tiny(root, tmp_path / 'run', {**hook('Watch'), **options}, **flags)
+        assert Watch.seen == []
+        assert 'Traceback' not in str(caught.value)
+
+    return refused
+
+
+@pytest.fixture
+def own_root(data_root, tmp_path):
+    return shutil.copytree(data_root, tmp_path / 'root')
+
+
+@pytest.mark.parametrize(
+    ('key', 'value', 'message'),
+    [
+        ('memroy.per_class', 1, "Did you mean 'memory'"),
+        ('train_pipeline.1.num_clips', 4, r'train_dataloader\.dataset\.pipeline\.1\.num_clips'),
+        ('memory.per_clas', 1, '`memory`.*per_clas'),
+        ('memory.per_class', 0, '`memory`.*per_class'),
+        ('memory.condenser.prompt', 'class', r"`memory\.condenser`.*'instance' or None"),
+        ('memory.condenser.prompt_lr', -1, 'prompt_lr'),
+        ('memory.sampler.type', 'mmcil.Hearding', r'`memory\.sampler`.*Hearding'),
+        ('memory', None, 'no `memory`'),
+        ('distillers.pod.stages', ['backbone.layer'], "no layer 'backbone.layer'. Did you mean"),
+        ('distillers.pod.samples', 'old', 'samples'),
+        ('distillers.type', 'mmcil.PODDistiller', 'parts by name'),
+        ('scenario.tasks', [['red_disc_slide']], "Did you mean 'red_disc_slides'"),
+        ('scenario', None, 'no `scenario`'),
+        ('model.backbone.depth', 19, '`model`.*depth 19'),
+        ('model.backbone.num_stages', 3, '`model`.*num_stages'),
+        ('model.backbone.num_segments', 3, 'num_segments` is 3, .* 8 frames'),
+        ('model.backbone.pretrained', 'none.pth', r'none\.pth'),
+        ('model.cls_head.num_classes', 6, 'grows'),
+        ('model.cls_head.in_channels', 512, 'gives 128'),
+        (
+            'model.cls_head',
+            dict(_delete_=True, type='TSMHead', num_classes=6, in_channels=128),
+            'grow',
+        ),
+        ('train_cfg.epochs_per_task', -1, 'epochs_per_task'),
+        ('train_cfg.max_epochs', 1, '`train_cfg`.*max_epochs'),
+        ('train_cfg.base_task.epoch', 1, 'not epoch'),
+        ('train_dataloader.batchsize', 1, 'batchsize'),
+        ('train_dataloader.sampler', dict(type='InfiniteSampler'), 'sampler'),
+        ('train_dataloader.dataset.pipeline.1.num_clips', 4, 'num_segments` is 8, .* 4 frames'),
+        ('test_dataloader.dataset.pipeline.1.num_clips', 4, '`test_dataloader` does not fit'),
+        ('test_dataloader.dataset.pipeline.4.crop_size', 'x', '`test_dataloader`'),
+        ('test_evaluator.type', 'AccMetric', 'cannot score by task'),
+        ('optim_wrapper.optimizer.type', 'SDG', '`optim_wrapper`.*SDG'),
+        ('optim_wrapper.optimizer.lr', -1, '`optim_wrapper`.*learning rate'),
+        ('optim_wrapper.constructor', 'TSMOptimWrapperConstructor', '`optim_wrapper`'),
+        ('param_scheduler.0.type', 'Cosine', '`param_scheduler`.*Cosine'),
+        ('custom_imports.imports', ['no_such_module'], 'no_such_module'),
+        ('load_from', 'epoch_1.pth', '--base-from'),
+        (
+            'log_processor',
+            dict(window_size=np.int64(3)),
+            r'`log_processor\.window_size` is a int64',
+        ),
+    ],
+)
+def test_in_the_config(refused, data_root, key, value, message):
+    refused(data_root, {key: value}, message)
+
+
+def test_a_folder_that_is_no_data_root(refused, videos):
+    refused(videos, {}, 'mmcil prepare')
+
+
+@pytest.mark.parametrize('split', ['train', 'test'])
+def test_a_missing_video_of_the_last_task(refused, own_root, finished_run, split):
+    name = results(finished_run)['steps'][-1]['classes'][0]
+    lines = (own_root / f'{split}.txt').read_text().splitlines()
+    video = next(line.split()[0] for line in lines if line.startswith(name))
+    (own_root / 'videos' / video).unlink()
+    refused(own_root, {}, f'missing: .*{video}')
+
+
+def test_a_class_without_training_videos(refused, own_root):
+    with (own_root / 'classes.txt').open('a') as file:
+        file.write('unseen\n')
+    refused(own_root, {}, "lists no video of 'unseen'")
+
+
+@pytest.mark.parametrize('workers', [0, 1])
+def test_an_unreadable_video_is_named(refused, own_root, finished_run, workers):
+    name = results(finished_run)['steps'][0]['classes'][1]
+    for video in (own_root / 'videos' / name).iterdir():
+        video.write_bytes(b'not a video')
+    refused(own_root, {'test_dataloader.num_workers': workers}, rf'Cannot load .*{name}/0.\.mp4')
+
+
+def test_a_failed_start_leaves_the_folder_usable(refused, data_root, tmp_path):
+    refused(data_root, {'model.backbone.pretrained': 'none.pth'}, r'none\.pth')
+    assert len(train_tiny(data_root, tmp_path / 'run', {'scenario.max_tasks': 1})['steps']) == 1
+
+
+def test_divergence_stops_with_finite_checkpoints(data_root, tmp_path):
+    options = {'optim_wrapper.optimizer.lr': 1e30, 'optim_wrapper.clip_grad': None}
+    with pytest.raises(UserError, match='diverged'):
+        train_tiny(data_root, tmp_path, options)
+    assert all(value.isfinite().all() for value in checkpoint(tmp_path, 0)['state_dict'].values())
+    assert len(results(tmp_path)['steps']) == 1
+
+
+def test_state_that_could_not_be_loaded_is_not_saved(data_root, tmp_path, monkeypatch):
+    monkeypatch.setattr(Counting, 'state_dict', lambda self: dict(calls=np.zeros(1)))
+    with pytest.raises(UserError, match=r'would not load again.*numpy'):
+        train_tiny(data_root, tmp_path, {'distillers.counting': dict(type='mmcil.Counting')})
+    assert not list(tmp_path.glob('*.pth*'))
+
+
+def test_the_stock_runner_is_told_what_to_use(data_root, tmp_path):
+    cfg = tiny_config(dict(work_dir=str(tmp_path), val_dataloader=None))
+    cfg.update(test_dataloader=None, test_evaluator=None)
+    with pytest.raises(UserError, match=r'RUNNERS\.build'):
+        Runner.from_cfg(cfg).train()

@@ -1,0 +1,19 @@
+import errno
+
+import pytest
+
+from mmcil.errors import UserError
+from mmcil.runtime.atomic import atomic_file
+from tests.support.runs import files
+
+
+def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path):
+    def fill_the_disk():
+        with atomic_file(tmp_path / 'file') as file:
+            file.write(b'new')
+            raise OSError(errno.ENOSPC, 'No space left on device')
+
+    (tmp_path / 'file').write_bytes(b'old')
+    with pytest.raises(UserError, match=r'Cannot write .*file: No space left'):
+        fill_the_disk()
+    assert files(tmp_path) == dict(file=b'old')

@@ -1,0 +1,57 @@
+"""Tiny runs, and ways to compare them."""
+
+import json
+from pathlib import Path
+
+import torch
+
+from mmcil.apis import train
+from mmcil.config_files import load_config
+
+REPOSITORY = Path(__file__).parents[2]
+TINY = REPOSITORY / 'tests/support/tiny_config.py'
+
+
+def train_tiny(data_root, work_dir, options=None, **flags):
+    return train(TINY, data_root=data_root, work_dir=work_dir, cfg_options=options, **flags)
+
+
+def tiny_config(options=None):
+    return load_config(TINY, options)
+
+
+def hook(kind, **arguments):
+    """Options that add one of the hooks in ``tests.support.plugins``."""
+    return {'custom_hooks': [dict(type=f'mmcil.{kind}', **arguments)]}
+
+
+def checkpoint(run, task):
+    return torch.load(run / f'task_{task}.pth', weights_only=True)
+
+
+def results(run):
+    return json.loads((run / 'results.json').read_text())
+
+
+def untimed_steps(run):
+    return [{**step, 'seconds': None} for step in results(run)['steps']]
+
+
+def files(folder):
+    paths = (path for path in folder.rglob('*') if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def assert_equal_weights(one, other):
+    torch.testing.assert_close(dict(one), dict(other), rtol=0, atol=0)
+
+
+def assert_same_run(run, reference):
+    """Weights, memory, predictions and scores agree bit for bit."""
+    assert untimed_steps(run) == untimed_steps(reference)
+    for task in range(len(untimed_steps(reference))):
+        ours, theirs = checkpoint(run, task), checkpoint(reference, task)
+        assert_equal_weights(ours['state_dict'], theirs['state_dict'])
+        assert ours['parts'] == theirs['parts']
+    for folder in ('memory', 'predictions'):
+        assert files(run / folder) == files(reference / folder)
