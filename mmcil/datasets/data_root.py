@@ -22,10 +22,7 @@ def read_classes(root: Path) -> list[str]:
             'Make one with `mmcil prepare`, and pass it as --data-root.'
         )
     _check_version(root / _VERSION_FILE)
-    classes = distinct((line, line.text) for line in read_lines(path))
-    if not classes:
-        raise UserError(f'{path} is empty. It needs one class name a line.')
-    return classes
+    return distinct((line, line.text) for line in read_lines(path))
 
 
 def read_videos(path: Path, num_classes: int) -> list[Video]:

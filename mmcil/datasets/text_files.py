@@ -36,7 +36,10 @@ def is_label(text: str) -> bool:
 
 def read_lines(path: Path) -> list[Line]:
     texts = (text.strip() for text in _read_text(path).split('\n'))
-    return [Line(path, number, text) for number, text in enumerate(texts, start=1) if text]
+    lines = [Line(path, number, text) for number, text in enumerate(texts, start=1) if text]
+    if not lines:
+        raise UserError(f'{path} is empty.')
+    return lines
 
 
 def read_json(path: Path) -> Any:
