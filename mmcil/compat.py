@@ -58,6 +58,8 @@ _require_opencv()
 _warn_of_two_mmcvs()
 # mmcv-lite has no compiled operators and says so on import. Nothing here uses them.
 warnings.filterwarnings('ignore', message='Fail to import ``MultiScaleDeformableAttention``')
+# Its successor does not exist in the older versions of PyTorch that we support.
+warnings.filterwarnings('ignore', message='`broadcast_buffers` is deprecated')
 _stand_in_for_drn()
 _skip_broken_multimodal()
 _silence_file_client()

@@ -41,8 +41,6 @@ def train(
     cfg = load_config(config, cfg_options)
     if 'runner_type' not in cfg:
         raise UserError("The config needs `runner_type = 'mmcil.IncrementalRunner'`.")
-    if auto_scale_lr and 'base_batch_size' not in (cfg.get('auto_scale_lr') or {}):
-        raise UserError('--auto-scale-lr needs `auto_scale_lr.base_batch_size` in the config.')
     flags = {
         'data_root': data_root and str(data_root),
         'work_dir': str(work_dir or cfg.get('work_dir') or _default_work_dir(cfg)),

@@ -15,4 +15,8 @@ def run(args: Namespace) -> None:
     if args.name is None:
         print('\n'.join(shipped_names()))
     else:
-        print(load_config(args.name, args.cfg_options).pretty_text, end='')
+        cfg = load_config(args.name, args.cfg_options)
+        # The loaders have their own copies, so editing these would change nothing.
+        for split in ('train', 'val', 'test'):
+            cfg.pop(f'{split}_pipeline', None)
+        print(cfg.pretty_text, end='')

@@ -1,6 +1,7 @@
 """Draws and encodes small videos of moving shapes, for the demo and the tests."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -55,10 +56,12 @@ def _draw_frames(look: str, motion: str, generator: np.random.Generator) -> list
 
 
 def _encode(path: Path, frames: Sequence[np.ndarray]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    # The writer then fails to open, which is reported below.
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
     writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*'mp4v'), 8, (_SIZE, _SIZE))
     if not writer.isOpened():
-        raise UserError(f'OpenCV cannot write {path}. Check that the folder is writable.')
+        raise UserError(f'Cannot write {path}. Choose a --work-dir that is a writable folder.')
     for frame in frames:
         writer.write(frame)
     writer.release()

@@ -1,5 +1,6 @@
 """The checkpoint format: tensors and plain values, so that loading one runs no code."""
 
+from io import BytesIO
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -20,7 +21,7 @@ class Progress(TypedDict):
     epochs: int
     seconds: float
     optimizer: dict[str, Any]
-    param_schedulers: list[dict[str, Any]]
+    optimizer_type: str
 
 
 class Checkpoint(TypedDict):
@@ -37,14 +38,17 @@ class Checkpoint(TypedDict):
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    # In memory first: writing to a file, PyTorch reports a full disk as an internal error.
+    content = BytesIO()
+    torch.save(checkpoint, content)
+    content.seek(0)
+    if foreign := get_unsafe_globals_in_checkpoint(content):
+        raise UserError(
+            f'{path} would not load again, because a part or a hook saves {some(foreign)}. '
+            'Save only tensors and plain Python values.'
+        )
     with atomic_file(path) as file:
-        torch.save(checkpoint, file)
-        file.flush()
-        if foreign := get_unsafe_globals_in_checkpoint(file.name):
-            raise UserError(
-                f'{path} would not load again, because a part or a hook saves {some(foreign)}. '
-                'Save only tensors and plain Python values.'
-            )
+        file.write(content.getbuffer())
 
 
 def load_checkpoint(path: Path) -> Checkpoint:

@@ -18,7 +18,7 @@ from mmcil.engine.scorer import Scorer
 from mmcil.engine.stopwatch import Stopwatch
 from mmcil.engine.training_data import TrainingData
 from mmcil.errors import UserError, config_key, some
-from mmcil.evaluation.results import StepResult
+from mmcil.evaluation.results import StepResult, current_setup
 from mmcil.models.weights import load_weights
 from mmcil.registry import LOOPS, SCENARIOS
 from mmcil.runtime.console import announce
@@ -59,9 +59,7 @@ class TaskIncrementalLoop(EpochLoop):
         self.method = Method(cfg, runner.model)
         self.data = TrainingData(cfg)
         self.scorer = Scorer(cfg, split)
-        self.recorder = Recorder(
-            runner, self.method, split=split, precision=self.schedule.precision.name
-        )
+        self.recorder = Recorder(runner, self.method, split)
         self.origin = Origin(runner.folder, base_from, self.data.classes)
         self.origin.require_same_run(self.recorder.config, runner.seed, self.method.parts)
         with config_key('scenario'):
@@ -91,7 +89,7 @@ class TaskIncrementalLoop(EpochLoop):
         self.origin.initialize(self.model)
         self.schedule.check(self.model, self.tasks[-1])
         committed = self.origin.committed
-        self.recorder.start(committed['steps'] if committed else [])
+        self.recorder.start(committed['steps'] if committed else [], bool(self.remaining_tasks))
         if committed:
             self._restore(committed)
             announce(f'Resuming after task {self.origin.finished_tasks - 1}.')
@@ -146,7 +144,7 @@ class TaskIncrementalLoop(EpochLoop):
             progress = checkpoint['progress']
             load_weights(self.model, checkpoint['state_dict'], runner.folder.epoch_checkpoint)
             self._restore(checkpoint)
-            self.schedule.restore(progress)
+            self.schedule.skip_ahead(progress, epoch_length)
             done, self._clock.seconds['train'] = progress['epochs'], progress['seconds']
             announce(f'Resuming after epoch {done}.')
         # Later tasks' lengths depend on their memory, so the log's ETA is this task's.
@@ -177,6 +175,7 @@ class TaskIncrementalLoop(EpochLoop):
             memory_bytes=memory.memory_bytes if memory else 0,
             memory=memory.statistics() if memory else {},
             seconds=self._clock.rounded(),
+            setup=current_setup(self.schedule.precision),
         )
         return step, predictions
 

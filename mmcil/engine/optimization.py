@@ -1,6 +1,7 @@
 """A fresh optimizer and fresh schedulers for each task."""
 
 import logging
+import warnings
 from collections import Counter
 from copy import deepcopy
 from typing import Any
@@ -11,7 +12,7 @@ from mmengine.runner import Runner
 from torch import nn
 
 from mmcil.engine.checkpoint import Progress
-from mmcil.errors import config_key, require_amount, require_count, some
+from mmcil.errors import UserError, config_key, require_amount, require_count, some
 from mmcil.runtime.precision import Precision
 from mmcil.structures import Task
 
@@ -67,13 +68,29 @@ class Schedule:
             runner.optim_wrapper, self.epochs(task), epoch_length
         )
 
-    def restore(self, progress: Progress) -> None:
-        with config_key('optim_wrapper'):
-            self._runner.optim_wrapper.load_state_dict(progress['optimizer'])
-        with config_key('param_scheduler'):
-            states = progress['param_schedulers']
-            for scheduler, state in zip(self._runner.param_schedulers, states, strict=True):
-                scheduler.load_state_dict(state)
+    def skip_ahead(self, progress: Progress, epoch_length: int) -> None:
+        """Take over a stopped task's momentum, and run the new schedulers up to its epoch.
+
+        Stored rates and schedulers would undo a changed rate, batch size or number of ranks.
+        """
+        wrapper = self._runner.optim_wrapper
+        fresh, stored = wrapper.state_dict(), progress['optimizer']
+        groups = [[group['params'] for group in one['param_groups']] for one in (fresh, stored)]
+        if groups[0] != groups[1] or type(wrapper.optimizer).__name__ != progress['optimizer_type']:
+            raise UserError(
+                'Cannot resume within a task with another optimizer or other trainable layers. '
+                'Restore those settings, or delete last_epoch.pth to start the task again.'
+            )
+        kept = {
+            key: stored[key] for key in ('state', 'loss_scaler') if key in stored.keys() & fresh
+        }
+        wrapper.load_state_dict({**fresh, **kept})
+        with warnings.catch_warnings():
+            warnings.filterwarnings('ignore', message='Detected call of `scheduler.step')
+            for by_epoch in ([False] * epoch_length + [True]) * progress['epochs']:
+                for scheduler in self._runner.param_schedulers:
+                    if scheduler.by_epoch == by_epoch:
+                        scheduler.step()
 
     def _build_wrapper(self, task: Task, model: nn.Module) -> OptimWrapper:
         config, logger = deepcopy(self._wrapper), self._runner.logger

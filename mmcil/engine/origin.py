@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 from mmengine.model import BaseModel
@@ -13,7 +14,7 @@ from mmcil.engine.stored_config import changed_keys
 from mmcil.errors import UserError, some
 from mmcil.models.weights import load_weights
 from mmcil.runtime.console import warn
-from mmcil.runtime.ranks import copy_from_main_rank, on_main_rank
+from mmcil.runtime.ranks import copy_from_main_rank
 from mmcil.scenarios import Scenario
 from mmcil.structures.task import Task, chain_tasks
 
@@ -50,7 +51,7 @@ class Origin:
         if self.latest and self._has_foreign_base:
             base = self.latest['tasks'][0]
         class_lists = scenario.resolve(self._classes, base)
-        if self.base and base != scenario.resolve(self._classes)[0]:
+        if self.base and base != self._own_base(scenario):
             warn(f"the base classes are those of {self.base.path}, and not the scenario's.")
         for index, stored in enumerate(self.latest['tasks'] if self.latest else []):
             planned = class_lists[index] if index < len(class_lists) else []
@@ -61,6 +62,12 @@ class Origin:
                     'Use the `scenario`, data and --base-from that it started with.'
                 )
         return chain_tasks(class_lists)
+
+    def _own_base(self, scenario: Scenario) -> list[str] | None:
+        try:
+            return scenario.resolve(self._classes)[0]
+        except UserError:  # A base size that does not fit the data is overruled like any other.
+            return None
 
     def require_same_run(self, config: dict[str, Any], seed: int, parts: Collection[str]) -> None:
         """Settings such as paths and batch sizes may change on resuming, but not unseen."""
@@ -86,5 +93,9 @@ class Origin:
         elif self.base:
             load_weights(model, self.base.weights, self.base.path)
         else:
-            on_main_rank(model.init_weights)
+            try:
+                # On every rank, because MMEngine's downloads wait for all of them.
+                model.init_weights()
+            except (KeyError, OSError, RuntimeError, UnpicklingError) as error:
+                raise UserError(f'The initial weights of `model` do not load: {error}') from error
             copy_from_main_rank(model.state_dict().values())

@@ -1,14 +1,12 @@
 """Writes a run's state and results into its folder."""
 
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mmengine.config import Config
 from mmengine.runner.checkpoint import weights_to_cpu
 
-from mmcil import __version__
 from mmcil.engine import checkpoint
 from mmcil.engine.checkpoint import Checkpoint, Progress
 from mmcil.engine.method import Method
@@ -31,24 +29,19 @@ class Recorder:
         steps: The results of the finished tasks.
     """
 
-    def __init__(self, runner: 'IncrementalRunner', method: Method, **about_run: object) -> None:
+    def __init__(self, runner: 'IncrementalRunner', method: Method, split: str) -> None:
         self._runner = runner
         self._folder = runner.folder
         self._method = method
         self.config = plain_config(runner.cfg)
         self.steps: list[StepResult] = []
-        versions = {name: metadata.version(name) for name in ('torch', 'mmengine')}
-        self._about_run = dict(
-            seed=runner.seed,
-            world_size=runner.world_size,
-            versions=dict(mmcil=__version__, **versions),
-            **about_run,
-        )
+        self._about_run = dict(seed=runner.seed, split=split)
 
-    def start(self, steps: Sequence[StepResult]) -> None:
+    def start(self, steps: Sequence[StepResult], has_work: bool) -> None:
         """Write the config, and the results that a kill may have come just before."""
         self.steps = list(steps)
-        on_main_rank(lambda: write_text(self._folder.config, Config(self.config).pretty_text))
+        if has_work:
+            on_main_rank(lambda: write_text(self._folder.config, Config(self.config).pretty_text))
         if steps:
             on_main_rank(self._write_results)
 
@@ -57,7 +50,7 @@ class Recorder:
             epochs=epochs,
             seconds=seconds,
             optimizer=self._runner.optim_wrapper.state_dict(),
-            param_schedulers=[one.state_dict() for one in self._runner.param_schedulers],
+            optimizer_type=type(self._runner.optim_wrapper.optimizer).__name__,
         )
         on_main_rank(lambda: self._save(self._folder.epoch_checkpoint, tasks, progress))
 

@@ -54,6 +54,14 @@ class RunFolder:
                 'Choose a new --work-dir.'
             )
 
+    def require_shared(self) -> None:
+        """For the other ranks, once rank 0 has claimed the folder."""
+        if not (self.path / '.lock').exists():
+            raise UserError(
+                f"This node does not see rank 0's {self.path}. "
+                'Choose a --work-dir on a file system that all nodes share.'
+            )
+
     def release(self) -> None:
         if self._lock is not None:
             self._lock.close()

@@ -1,5 +1,4 @@
 import logging
-import os
 from copy import deepcopy
 from itertools import count
 from pathlib import Path
@@ -13,25 +12,16 @@ from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.runner import Runner
 from torch import nn
 
+from mmcil.engine.run_config import resolve_config
 from mmcil.engine.run_folder import RunFolder
-from mmcil.errors import UserError, config_key, require_count
+from mmcil.errors import config_key
 from mmcil.registry import RUNNERS
 from mmcil.runtime.console import announce, warn
 from mmcil.runtime.ranks import join_group, on_main_rank
 
-_REQUIRED_KEYS = ('work_dir', 'model', 'scenario', 'train_cfg', 'train_dataloader', 'optim_wrapper')
 _PASSED_KEYS = (
     *('model', 'work_dir', 'train_cfg', 'train_dataloader', 'optim_wrapper', 'auto_scale_lr'),
     *('custom_hooks', 'env_cfg', 'log_processor', 'log_level', 'visualizer', 'default_scope'),
-)
-# Stock settings that assume a model which is built, wrapped and loaded once.
-_REFUSED_KEYS = dict(
-    load_from='Use --resume without a path, --base-from, or `model.backbone.pretrained`.',
-    model_wrapper_cfg='Use `find_unused_parameters`, if that is what it was for.',
-    sync_bn="Use norm_cfg=dict(type='SyncBN') in the backbone.",
-    compile='Remove it.',
-    activation_checkpointing="Use the backbone's `with_cp`.",
-    efficient_conv_bn_eval='Remove it.',
 )
 # MMEngine shares one logger among all runners that get one name within a second.
 _serial_numbers = count()
@@ -46,11 +36,12 @@ class IncrementalRunner(Runner):
     @classmethod
     def from_cfg(cls, cfg: Config | dict[str, Any]) -> 'IncrementalRunner':
         """Join the process group and claim the work folder, then build the runner."""
-        cfg = _resolved(cfg)
+        cfg = resolve_config(cfg)
         with config_key('env_cfg'):
             join_group(**cfg.get('env_cfg', {}).get('dist_cfg', {}))
         folder = RunFolder(Path(cfg.work_dir))
         on_main_rank(lambda: folder.claim(resume=bool(cfg.get('resume'))))
+        folder.require_shared()
         # The loop saves checkpoints and keeps buffers equal. The stock hooks would undo that.
         hooks = dict(cfg.get('default_hooks') or {}, checkpoint=None)
         hooks.pop('sync_buffers', None)
@@ -129,29 +120,3 @@ class IncrementalRunner(Runner):
                 f'the learning rates are meant for a global batch of {scaling["base_batch_size"]}. '
                 'Change `train_dataloader.batch_size`, or pass --auto-scale-lr.'
             )
-
-
-def _resolved(given: Config | dict[str, Any]) -> Config:
-    """A checked copy, with an absolute data root and a seed."""
-    # MMEngine prints the config three times, and formatting it takes a second each time.
-    values = given.to_dict() if isinstance(given, Config) else given
-    cfg = Config(deepcopy(values), format_python_code=False)
-    for key in _REQUIRED_KEYS:
-        if cfg.get(key) is None:
-            raise UserError(f'The config has no `{key}`. `mmcil config` lists complete configs.')
-    for key, advice in _REFUSED_KEYS.items():
-        if cfg.get(key):
-            raise UserError(f'Config key `{key}` does not work across tasks. {advice}')
-    cfg.work_dir = str(cfg.work_dir)
-    if cfg.get('data_root') is not None:
-        cfg.data_root = os.path.abspath(os.path.expanduser(str(cfg.data_root)))
-    with config_key('randomness'):
-        # Every draw is keyed by the one seed, and by the rank where ranks must differ.
-        randomness = cfg.get('randomness') or {}
-        cfg.randomness = dict(
-            seed=randomness.get('seed') or 0, deterministic=randomness.get('deterministic', False)
-        )
-        require_count('seed', cfg.randomness.seed, minimum=0)
-        if cfg.randomness.seed >= 2**32:
-            raise ValueError('`seed` must be below 2**32.')
-    return cfg

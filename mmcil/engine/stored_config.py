@@ -64,7 +64,10 @@ def _registered_names(registry: object) -> Iterator[str]:
 
 def _without_weights(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_weights(one) for key, one in value.items() if key not in _WEIGHT_KEYS}
+        return {
+            key: None if key in _WEIGHT_KEYS else _without_weights(one)
+            for key, one in value.items()
+        }
     if isinstance(value, list | tuple):
         return type(value)(map(_without_weights, value))
     return value

@@ -1,8 +1,14 @@
 """The content of ``results.json``."""
 
 from collections.abc import Sequence
+from importlib.metadata import version
 from statistics import fmean
 from typing import Any, TypedDict
+
+from mmengine.dist import get_world_size
+
+from mmcil import __version__
+from mmcil.runtime.precision import Precision
 
 FORMAT_VERSION = 1
 
@@ -17,6 +23,18 @@ class StepResult(Scores):
     memory_bytes: int
     memory: dict[str, float]
     seconds: dict[str, float]
+    setup: dict[str, Any]
+
+
+def current_setup(precision: Precision) -> dict[str, Any]:
+    """What a step ran on. A resumed run may go on elsewhere, so each step has its own."""
+    versions = dict(mmcil=__version__, torch=version('torch'), mmengine=version('mmengine'))
+    return dict(
+        world_size=get_world_size(),
+        device=precision.device_type,
+        precision=precision.name,
+        versions=versions,
+    )
 
 
 def summarize(steps: Sequence[StepResult]) -> dict[str, dict[str, float]]:
@@ -34,7 +52,11 @@ def summarize(steps: Sequence[StepResult]) -> dict[str, dict[str, float]]:
 
 def results_of(steps: Sequence[StepResult], **about_run: object) -> dict[str, Any]:
     return dict(
-        format_version=FORMAT_VERSION, **about_run, steps=list(steps), summary=summarize(steps)
+        format_version=FORMAT_VERSION,
+        **about_run,
+        **steps[-1]['setup'],
+        steps=list(steps),
+        summary=summarize(steps),
     )
 
 

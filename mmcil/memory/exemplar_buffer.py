@@ -62,15 +62,7 @@ class ExemplarBuffer(MemoryBuffer):
     def begin_task(self, context: TaskContext) -> None:
         for record in my_share(self._records):
             read_frames(context.work_dir / 'memory', record)
-        # The data preprocessor would pad unequal clips to one size without a word.
-        exemplars = [context.plain_samples[0], *self.replay(context)[:1]]
-        videos = context.train_samples[0].load()['inputs'].shape
-        for exemplar in exemplars:
-            if (shape := exemplar.load()['inputs'].shape) != videos:
-                raise UserError(
-                    f'Exemplars are {list(shape)} and training clips are {list(videos)}, so they '
-                    'cannot share a batch. Give the training and validation pipelines one size.'
-                )
+        self._require_replayable(context)
 
     def replay(self, context: TaskContext) -> list[Sample]:
         return self._samples(context, self.augment)
@@ -97,6 +89,25 @@ class ExemplarBuffer(MemoryBuffer):
             raise UserError(f'The memory has format version {version!r}. Upgrade mmcil to read it.')
         self._records = [Record(**record) for record in state['records']]
 
+    def _require_replayable(self, context: TaskContext) -> None:
+        """Try one clip now, and not after hours of training."""
+        format_shape = context.model.data_preprocessor.format_shape
+        clip = to_clips(context.plain_samples[0].load()['inputs'], format_shape)
+        if clip.dtype != torch.uint8:
+            raise UserError('The validation pipeline must give uint8 pixels for the memory.')
+        pipeline = ReplayPipeline(context.work_dir / 'memory', format_shape, self.augment)
+        with config_key('memory.augment'):
+            future = pipeline.pack(clip.permute(0, 2, 3, 1).numpy(), 0, len(clip))
+        # The data preprocessor would pad unequal clips to one size without a word.
+        videos = context.train_samples[0].load()['inputs'].shape
+        for exemplar in (future, *(sample.load() for sample in self.replay(context)[:1])):
+            if (shape := exemplar['inputs'].shape) != videos:
+                raise UserError(
+                    f'Exemplars are {list(shape)} and training clips are {list(videos)}, so they '
+                    'cannot share a batch. Give the training pipeline the size of the validation '
+                    'pipeline, or of `memory.augment` if there is one.'
+                )
+
     def _choose(self, context: TaskContext, features: Tensor) -> list[int]:
         labels = labels_of(context.plain_samples)
         chosen = []
@@ -114,8 +125,6 @@ class ExemplarBuffer(MemoryBuffer):
 
         def store(batch: Batch) -> list[Record]:
             clips = to_clips(torch.stack(batch['inputs']), preprocessor.format_shape)
-            if clips.dtype != torch.uint8:
-                raise UserError('The validation pipeline must give uint8 pixels for the memory.')
             labels = torch.cat([sample.gt_label for sample in batch['data_samples']])
             frames = self._condense(clips.to(preprocessor.device), labels, model)
             return [

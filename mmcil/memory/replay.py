@@ -21,14 +21,18 @@ class ReplayPipeline:
 
     def __call__(self, info: dict[str, Any]) -> dict[str, Any]:
         record = info['record']
-        frames = read_frames(self.folder, record)
+        return self.pack(read_frames(self.folder, record), info['label'], record.clip_length)
+
+    def pack(self, frames: np.ndarray, label: int, clip_length: int) -> dict[str, Any]:
+        """Augment ``[F, H, W, 3]`` frames, and stretch them to a clip."""
         if self.augment is not None:
-            label = info['label']  # Flip may exchange it, as for left and right.
-            results = dict(imgs=list(frames), img_shape=frames.shape[1:3], label=label)
-            info = self.augment(dict(results, modality='RGB'))
-            frames = np.stack(info['imgs'])
-        clip = stretch(torch.from_numpy(frames).permute(0, 3, 1, 2), record.clip_length)
+            results = self.augment(
+                dict(imgs=list(frames), img_shape=frames.shape[1:3], label=label, modality='RGB')
+            )
+            # Flip may exchange labels, as for left and right.
+            frames, label = np.stack(results['imgs']), results['label']
+        clip = stretch(torch.from_numpy(frames).permute(0, 3, 1, 2), clip_length)
         return dict(
             inputs=to_inputs(clip, self.format_shape),
-            data_samples=ActionDataSample().set_gt_label(info['label']),
+            data_samples=ActionDataSample().set_gt_label(label),
         )

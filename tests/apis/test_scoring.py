@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from mmcil.apis import UserError, score
+from mmcil.engine.stored_config import scoring_config
 from tests.support.runs import checkpoint, files, results
 
 
@@ -62,9 +63,11 @@ def test_stored_imports_run_only_with_trust(edited, tmp_path, monkeypatch):
     assert sys.modules.pop('stored_import')
 
 
-def test_stored_weight_sources_are_not_followed(edited, finished_run):
-    path = edited(lambda content: content['config']['model']['backbone'].update(pretrained='x.pth'))
-    assert score(path) == score(finished_run)
+def test_stored_weight_sources_never_reach_a_constructor(finished_run):
+    stored = checkpoint(finished_run, 2)['config']
+    stored['model']['backbone'].update(pretrained='x.pth', init_cfg=dict(checkpoint='y.pth'))
+    backbone = scoring_config(stored, trust=False).model.backbone
+    assert (backbone.pretrained, backbone.init_cfg) == (None, None)
 
 
 def test_a_pickled_call_is_not_made(edited, tmp_path):

@@ -6,7 +6,6 @@ from mmengine.config import Config
 from mmcil.apis.demo import run_demo
 from mmcil.cli.main import main
 from mmcil.config_files import load_config, shipped_names
-from mmcil.engine.stored_config import plain_config
 from mmcil.evaluation.results import summarize
 from tests.support.launching import run
 from tests.support.runs import TINY, results
@@ -74,7 +73,8 @@ def test_config_lists_names_and_prints_a_config_that_stands_alone(tmp_path, caps
         Config.fromfile(tmp_path / 'mine.py'),
         load_config('framemaker/tsm_r34_ucf101'),
     )
-    assert plain_config(printed) == plain_config(shipped)
+    live = {key: value for key, value in shipped.items() if not key.endswith('_pipeline')}
+    assert printed.to_dict() == live
 
 
 def test_the_command_starts_without_pytorch():

@@ -33,7 +33,7 @@ def test_the_base_models_class_means_are_not_inherited(data_root, finished_run, 
 def test_its_classes_overrule_the_scenario_aloud_and_on_resuming(
     data_root, finished_run, tmp_path, capsys
 ):
-    options = {**NO_MEMORY, 'scenario.order_seed': 7, 'scenario.max_tasks': 1}
+    options = {**NO_MEMORY, 'scenario.base': 51, 'scenario.max_tasks': 1}
     train_tiny(data_root, tmp_path, options, base_from=finished_run)
     assert "not the scenario's" in capsys.readouterr().out
     options['scenario.max_tasks'] = 2

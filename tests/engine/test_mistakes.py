@@ -1,14 +1,17 @@
 """A mistake stops a run before it trains, with a message that names it."""
 
+import resource
 import shutil
 
 import numpy as np
 import pytest
+import torch
 from mmengine.runner import Runner
 
-from mmcil.errors import UserError
+from mmcil.apis import UserError, train
+from mmcil.engine.checkpoint import save_checkpoint
 from tests.support.plugins import Counting, Watch
-from tests.support.runs import checkpoint, hook, results, tiny_config, train_tiny
+from tests.support.runs import checkpoint, files, hook, results, tiny_config, train_tiny
 
 
 @pytest.fixture
@@ -69,6 +72,10 @@ def own_root(data_root, tmp_path):
         ('optim_wrapper.constructor', 'TSMOptimWrapperConstructor', '`optim_wrapper`'),
         ('param_scheduler.0.type', 'Cosine', '`param_scheduler`.*Cosine'),
         ('custom_imports.imports', ['no_such_module'], 'no_such_module'),
+        ('memory.augment', [dict(type='CenterCrop', crop_size=24)], r'\[8, 3, 24, 24\].*augment'),
+        ('model.backbone.init_cfg', dict(type='Pretrained', checkpoint='x'), 'in `pretrained`'),
+        ('auto_scale_lr', dict(_delete_=True, enable=True), 'base_batch_size'),
+        ('custom_hooks', [dict(type='EMAHook')], 'EMAHook'),
         ('load_from', 'epoch_1.pth', '--base-from'),
         (
             'log_processor',
@@ -79,6 +86,18 @@ def own_root(data_root, tmp_path):
 )
 def test_in_the_config(refused, data_root, key, value, message):
     refused(data_root, {key: value}, message)
+
+
+def test_a_mistyped_key_in_a_file(data_root, tmp_path):
+    cfg = tiny_config()
+    cfg.distiller = cfg.pop('distillers')
+    with pytest.raises(UserError, match=r'`distiller`\. Did you mean `distillers`'):
+        train(cfg, data_root=data_root, work_dir=tmp_path)
+
+
+def test_a_stock_backbones_missing_weights(refused, data_root):
+    backbone = dict(type='ResNet', pretrained='none.pth')
+    refused(data_root, {'model.backbone': backbone}, r'initial weights.*none\.pth')
 
 
 def test_a_folder_that_is_no_data_root(refused, videos):
@@ -117,8 +136,21 @@ def test_divergence_stops_with_finite_checkpoints(data_root, tmp_path):
     options = {'optim_wrapper.optimizer.lr': 1e30, 'optim_wrapper.clip_grad': None}
     with pytest.raises(UserError, match='diverged'):
         train_tiny(data_root, tmp_path, options)
-    assert all(value.isfinite().all() for value in checkpoint(tmp_path, 0)['state_dict'].values())
+    saved = torch.load(tmp_path / 'last_epoch.pth')['state_dict']
+    assert all(value.isfinite().all() for value in saved.values())
     assert len(results(tmp_path)['steps']) == 1
+
+
+def test_a_full_disk_is_named_and_keeps_the_last_checkpoint(finished_run, tmp_path):
+    path = shutil.copy(finished_run / 'task_0.pth', tmp_path / 'last_epoch.pth')
+    content, limits = checkpoint(finished_run, 1), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
+    try:
+        with pytest.raises(UserError, match=r'Cannot write .*last_epoch\.pth: File too large'):
+            save_checkpoint(content, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert files(tmp_path) == {'last_epoch.pth': (finished_run / 'task_0.pth').read_bytes()}
 
 
 def test_state_that_could_not_be_loaded_is_not_saved(data_root, tmp_path, monkeypatch):

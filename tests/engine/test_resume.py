@@ -1,3 +1,4 @@
+import math
 import shutil
 import sys
 
@@ -10,7 +11,7 @@ from mmcil.memory.shards import ShardWriter
 from mmcil.models.heads.cosine import CosineHead
 from mmcil.models.nearest_mean import NearestMean
 from tests.support.launching import run
-from tests.support.plugins import Stopped
+from tests.support.plugins import Stopped, Watch
 from tests.support.runs import TINY, assert_same_run, checkpoint, files, hook, train_tiny
 
 
@@ -50,7 +51,7 @@ def test_a_run_stopped_in_training_resumes_bit_for_bit(
         pytest.param(ShardWriter, 'write', 7, id='half a shard'),
         pytest.param(NearestMean, 'fit', 2, id='after the shard'),
         pytest.param(Scorer, 'score', 1, id='scoring'),
-        pytest.param(recorder.checkpoint, 'get_unsafe_globals_in_checkpoint', 6, id='mid-write'),
+        pytest.param(recorder.checkpoint, 'atomic_file', 6, id='before the checkpoint'),
         pytest.param(recorder.Recorder, '_write_results', 3, id='before the last results'),
     ],
 )
@@ -81,6 +82,28 @@ def test_adam_accumulation_warm_up_and_a_parts_state_all_resume(data_root, tmp_p
         train_tiny(data_root, tmp_path / 'run', {**options, **hook('StopAtIteration', iteration=8)})
     train_tiny(data_root, tmp_path / 'run', options, resume=True)
     assert_same_run(tmp_path / 'run', tmp_path / 'unbroken')
+
+
+def test_a_new_rate_and_batch_size_take_effect_within_a_task(data_root, tmp_path):
+    options = {'scenario.max_tasks': 1}
+    with pytest.raises(Stopped):
+        train_tiny(data_root, tmp_path, {**options, **hook('StopAtIteration', iteration=2)})
+    with pytest.raises(UserError, match='another optimizer'):
+        train_tiny(data_root, tmp_path, {'optim_wrapper.optimizer.type': 'RMSprop'}, resume=True)
+    options['train_cfg.base_task.lr'] = 0.001
+    options['train_dataloader.batch_size'] = 1
+    options['optim_wrapper.paramwise_cfg.custom_keys.fc_cls.lr_mult'] = 2
+    train_tiny(data_root, tmp_path, {**options, **hook('Watch')}, resume=True)
+    # The second half of a cosine over twelve iterations.
+    rates = [0.001 * (1 + math.cos(math.pi * step / 12)) / 2 for step in range(6, 12)]
+    assert [seen['rates'] for seen in Watch.seen] == [pytest.approx([r, 2 * r]) for r in rates]
+
+
+def test_resuming_a_finished_run_leaves_its_record_alone(data_root, copied_run, finished_run):
+    options = {'train_cfg.epochs_per_task': 99, 'optim_wrapper.dtype': 'bfloat16'}
+    train_tiny(data_root, copied_run, options, resume=True, amp=True)
+    for name in ('results.json', 'resolved_config.py'):
+        assert (copied_run / name).read_bytes() == (finished_run / name).read_bytes()
 
 
 def test_a_short_run_can_be_taken_further(data_root, finished_run, tmp_path, capsys):

@@ -85,6 +85,7 @@ def test_a_killed_run_resumes_bit_for_bit(killed, two_ranks, data_root, tmp_path
 def test_a_killed_run_resumes_on_another_number_of_ranks(killed, data_root, tmp_path):
     folder = shutil.copytree(killed, tmp_path / 'run')
     steps = train_tiny(data_root, folder, resume=True)['steps']
+    assert [step['setup']['world_size'] for step in steps] == [2, 1, 1]
     assert steps[2]['memory_bytes'] == sum(map(len, files(folder / 'memory').values())) == 12 * 3072
 
 

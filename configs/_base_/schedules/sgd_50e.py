@@ -3,7 +3,7 @@ train_cfg = dict(type='mmcil.TaskIncrementalLoop', epochs_per_task=50, base_task
 optim_wrapper = dict(
     type='OptimWrapper',
     optimizer=dict(type='SGD', lr=0.001, momentum=0.9, weight_decay=5e-4),
-    paramwise_cfg=dict(norm_decay_mult=0, custom_keys={'cls_head.fc_cls': dict(lr_mult=5)}),
+    paramwise_cfg=dict(norm_decay_mult=0, custom_keys=dict(fc_cls=dict(lr_mult=5))),
     clip_grad=dict(max_norm=20),
 )
 param_scheduler = [dict(type='MultiStepLR', milestones=[25], gamma=0.5)]

@@ -5,7 +5,7 @@ _base_ = './sgd_50e.py'
 train_cfg = dict(epochs_per_task=4, base_task=dict(epochs=5, lr=0.003))
 optim_wrapper = dict(
     optimizer=dict(lr=0.001),
-    paramwise_cfg=dict(custom_keys={'cls_head.fc_cls': dict(lr_mult=20)}),
+    paramwise_cfg=dict(custom_keys=dict(fc_cls=dict(lr_mult=20))),
 )
 param_scheduler = [dict(type='CosineAnnealingLR', convert_to_iter_based=True)]
 auto_scale_lr = dict(base_batch_size=16)

@@ -28,6 +28,8 @@ class ResNetTSM(StockResNetTSM):
     """
 
     def __init__(self, depth: int, pretrained: str | None = None, **kwargs: Any) -> None:
+        if 'Pretrained' in str(kwargs.get('init_cfg')):
+            raise ValueError('`init_cfg` would load weights unchecked. Name them in `pretrained`.')
         super().__init__(depth, pretrained=pretrained, **kwargs)
         self.to(memory_format=torch.channels_last)
 

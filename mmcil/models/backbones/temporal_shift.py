@@ -15,8 +15,6 @@ def temporal_shift(maps: Tensor, num_segments: int, shift_div: int) -> Tensor:
 
 
 class _Shift(torch.autograd.Function):
-    generate_vmap_rule = True
-
     @staticmethod
     def forward(maps: Tensor, length: int, from_next: slice, from_last: slice) -> Tensor:
         shifted = maps.clone()
