@@ -20,4 +20,6 @@ memory = dict(
         prompt_lr=0.01,
         batch_size=2,
     ),
+    # From TCD, and not in the paper. So short a schedule leaves the head tilted to new classes.
+    balance=dict(epochs=20, lr=0.005),
 )

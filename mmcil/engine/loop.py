@@ -79,6 +79,7 @@ class TaskIncrementalLoop(EpochLoop):
             self._train(context)
             self._consolidate(context)
             self._remember(context)
+            self._balance(context)
             step, predictions = self._evaluate(task)
             self._commit(task, step, predictions)
         self.runner.call_hook('after_train')
@@ -163,6 +164,12 @@ class TaskIncrementalLoop(EpochLoop):
             if self.method.memory:
                 reseed(self.runner.seed, context.task.index, 'end', 'memory')
                 self.method.memory.end_task(context)
+
+    def _balance(self, context: TaskContext) -> None:
+        with self._clock('balance'):
+            if self.method.memory:
+                reseed(self.runner.seed, context.task.index, 'balance')
+                self.method.memory.balance(context)
 
     def _evaluate(self, task: Task) -> tuple[StepResult, dict[str, Any]]:
         with self._clock('evaluate'):

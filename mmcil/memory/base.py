@@ -20,6 +20,9 @@ class MemoryBuffer(Part, ABC):
     def replay(self, context: TaskContext) -> list[Sample]:
         """The samples to shuffle in with the task's videos, marked ``from_memory``."""
 
+    def balance(self, context: TaskContext) -> None:
+        """Runs after ``end_task``, when old and new classes are held alike. May tune the model."""
+
     def statistics(self) -> dict[str, float]:
         """Figures about the latest task, for ``results.json``."""
         return {}

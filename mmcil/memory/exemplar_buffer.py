@@ -8,6 +8,7 @@ from mmengine.dist import barrier, get_rank
 from torch import Tensor
 
 from mmcil.errors import UserError, config_key, require_count
+from mmcil.memory.balancing import Balancing
 from mmcil.memory.base import Condenser, ExemplarSampler, MemoryBuffer
 from mmcil.memory.clip_layout import to_clips
 from mmcil.memory.frozen_recognizer import FrozenRecognizer
@@ -31,6 +32,8 @@ class ExemplarBuffer(MemoryBuffer):
         sampler: Which videos. The default is herding.
         condenser: What to store of each. None stores the whole clip.
         augment: MMAction2 transforms for replayed frames. They break a prompt's alignment.
+        balance: ``epochs``, ``lr`` and ``batch_size`` for fine-tuning the head on the memory
+            after each later task. None leaves the head as training left it.
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class ExemplarBuffer(MemoryBuffer):
         sampler: Mapping[str, Any] | None = None,
         condenser: Mapping[str, Any] | None = None,
         augment: Sequence[Mapping[str, Any]] = (),
+        balance: Mapping[str, Any] | None = None,
     ) -> None:
         require_count('per_class', per_class)
         self.per_class = per_class
@@ -49,7 +53,10 @@ class ExemplarBuffer(MemoryBuffer):
             self.condenser: Condenser | None = CONDENSERS.build(condenser) if condenser else None
         with config_key('memory.augment'):
             self.augment = Compose(augment) if augment else None
+        with config_key('memory.balance'):
+            self.balancing = None if balance is None else Balancing(**balance)
         self._records: list[Record] = []
+        self._features = torch.empty(0)  # Of the records, under the model of the latest task.
         self._statistics: dict[str, float] = {}
 
     @property
@@ -74,12 +81,17 @@ class ExemplarBuffer(MemoryBuffer):
         on_main_rank(lambda: self._remove_unlisted_shards(context))
 
         exemplars = self._samples(context)
-        stored = extract_features(context, exemplars, 'class means')
+        stored = self._features = extract_features(context, exemplars, 'class means')
         context.model.cls_head.nme.fit(stored, labels_of(exemplars), len(context.task.seen_classes))
         self._statistics = dict(
             exemplars=len(exemplars),
             feature_error=feature_error(stored[-len(chosen) :], features[chosen]),
         )
+
+    def balance(self, context: TaskContext) -> None:
+        if self.balancing is not None and context.task.old_classes:
+            labels = labels_of(self._samples(context))
+            self.balancing.fit(context.model.cls_head, self._features, labels)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(format_version=FORMAT_VERSION, records=list(map(asdict, self._records)))

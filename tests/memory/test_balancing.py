@@ -1,0 +1,35 @@
+import pytest
+import torch
+
+from mmcil.memory.balancing import Balancing
+from mmcil.models.heads.linear import LinearHead
+from tests.support.runs import checkpoint, files, train_tiny
+
+
+def tilted_head(bias):
+    head = LinearHead(in_channels=2)
+    head.load_state_dict({'fc_cls.weight': torch.zeros(2, 2), 'fc_cls.bias': torch.tensor(bias)})
+    return head
+
+
+def test_one_step_of_a_worked_example():
+    # Both classes get one half, so each row's gradient is -1/4 on its own feature and 1/4 else.
+    head = tilted_head([0.0, 0.0])
+    Balancing(epochs=1, lr=0.4).fit(head, torch.eye(2), torch.tensor([0, 1]))
+    assert head.fc_cls.weight.flatten().tolist() == pytest.approx([0.1, -0.1, -0.1, 0.1])
+
+
+def test_a_head_that_favours_new_classes_is_set_right():
+    head = tilted_head([0.0, 3.0])
+    Balancing(lr=0.1).fit(head, torch.eye(2), torch.tensor([0, 1]))
+    assert head.classify(torch.eye(2)).argmax(dim=1).tolist() == [0, 1]
+
+
+def test_it_moves_the_head_alone_and_only_after_the_base_task(data_root, finished_run, tmp_path):
+    train_tiny(data_root, tmp_path, {'memory.balance': None, 'scenario.max_tasks': 2})
+    moved = []
+    for task in (0, 1):
+        plain, balanced = (checkpoint(run, task)['state_dict'] for run in (tmp_path, finished_run))
+        moved.append({name for name in plain if not torch.equal(plain[name], balanced[name])})
+    assert moved == [set(), {'cls_head.fc_cls.weight', 'cls_head.scale'}]
+    assert files(tmp_path / 'memory').items() < files(finished_run / 'memory').items()
