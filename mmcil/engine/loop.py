@@ -124,7 +124,7 @@ class TaskIncrementalLoop(EpochLoop):
         # Backbones freeze their layers on entering training mode.
         self.model.train()
         if epochs and any(parameter.requires_grad for parameter in self.model.parameters()):
-            samples = [*context.train_samples, *(memory.replay(context) if memory else [])]
+            samples = [*context.train_samples, *([] if memory is None else memory.replay(context))]
             self.dataloader = self.data.loaders.for_training(samples)
             for epoch in range(self._install_optimizer(task, epochs), epochs):
                 with self._clock('train'):
@@ -161,13 +161,13 @@ class TaskIncrementalLoop(EpochLoop):
 
     def _remember(self, context: TaskContext) -> None:
         with self._clock('remember'):
-            if self.method.memory:
+            if self.method.memory is not None:
                 reseed(self.runner.seed, context.task.index, 'end', 'memory')
                 self.method.memory.end_task(context)
 
     def _balance(self, context: TaskContext) -> None:
         with self._clock('balance'):
-            if self.method.memory:
+            if self.method.memory is not None:
                 reseed(self.runner.seed, context.task.index, 'balance')
                 self.method.memory.balance(context)
 
@@ -179,8 +179,8 @@ class TaskIncrementalLoop(EpochLoop):
             classes=list(task.new_classes),
             metrics=scores['metrics'],
             per_task=scores['per_task'],
-            memory_bytes=memory.memory_bytes if memory else 0,
-            memory=memory.statistics() if memory else {},
+            memory_bytes=0 if memory is None else memory.memory_bytes,
+            memory={} if memory is None else memory.statistics(),
             seconds=self._clock.rounded(),
             setup=current_setup(self.schedule.precision),
         )
