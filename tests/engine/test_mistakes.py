@@ -96,7 +96,7 @@ def test_a_mistyped_key_in_a_file(data_root, tmp_path):
 
 
 def test_a_stock_backbones_missing_weights(refused, data_root):
-    backbone = dict(type='ResNet', pretrained='none.pth')
+    backbone = dict(_delete_=True, type='ResNet', depth=18, pretrained='none.pth')
     refused(data_root, {'model.backbone': backbone}, r'initial weights.*none\.pth')
 
 

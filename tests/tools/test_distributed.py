@@ -97,8 +97,9 @@ def test_two_nodes_equal_two_ranks_on_one(two_ranks, data_root, tmp_path):
     assert_same_run(tmp_path, two_ranks)
 
 
-def test_two_ranks_score_as_one_does(finished_run):
-    output = run('bash', 'tools/dist_test.sh', TINY, finished_run / 'task_2.pth', 2)
+def test_two_ranks_score_as_one_does(finished_run, data_root):
+    path = finished_run / 'task_2.pth'
+    output = run('bash', 'tools/dist_test.sh', TINY, path, 2, '--data-root', data_root)
     scores = score(finished_run)
     rows = [line.split() for line in output.splitlines()[-4:]]
     expected = [*scores['per_task']['cnn'], scores['metrics']['cnn']]
