@@ -35,6 +35,25 @@ def require_amount(name: str, value: object) -> None:
         raise ValueError(f'`{name}` must be a number, 0 or more, not {value!r}.')
 
 
+def require_positive(name: str, value: object) -> None:
+    """Reject a constructor argument that is not a finite number above 0."""
+    if not isinstance(value, int | float) or not 0 < value < float('inf'):
+        raise ValueError(f'`{name}` must be a number above 0, not {value!r}.')
+
+
+def require_share(name: str, value: object) -> None:
+    """Reject a constructor argument that is not a number from 0 to 1."""
+    if not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise ValueError(f'`{name}` must be a number from 0 to 1, not {value!r}.')
+
+
+def require_names(name: str, value: object, minimum: int = 1) -> None:
+    """Reject a constructor argument that is not a list of at least ``minimum`` names."""
+    names = value if isinstance(value, list | tuple) else [None]
+    if len(names) < minimum or not all(isinstance(one, str) for one in names):
+        raise ValueError(f'`{name}` must be a list of names, not {value!r}.')
+
+
 def require_choice(name: str, value: object, *choices: object) -> None:
     """Reject a constructor argument that is none of ``choices``."""
     if value not in choices:

@@ -13,8 +13,10 @@ from hypothesis import settings
 from mmengine.registry import init_default_scope
 
 import mmcil.plugins  # noqa: F401
-from mmcil.datasets.generated import CLASSES, generate_videos
+from mmcil.datasets.generated import CLASSES, LOOKS, generate_videos
+from mmcil.datasets.generated_captions import generate_captioned_videos
 from mmcil.datasets.prepare import prepare
+from tests.support.captioning import train_captioner, write_random_features
 from tests.support.runs import train_tiny
 
 settings.register_profile('seeded', derandomize=True, max_examples=40, deadline=None, database=None)
@@ -44,6 +46,26 @@ def finished_run(data_root, tmp_path_factory):
     """An unbroken FrameMaker run of three tasks. Tests must leave it as it is."""
     folder = tmp_path_factory.mktemp('finished')
     train_tiny(data_root, folder)
+    return folder
+
+
+@pytest.fixture(scope='session')
+def caption_root(tmp_path_factory):
+    """Three categories like those of ``data_root``, with three captions and features a video."""
+    folder = tmp_path_factory.mktemp('captions')
+    categories = {look: [look] for look in LOOKS[:3]}
+    generate_captioned_videos(folder, categories, per_look=6, captions_each=3)
+    shares = dict(test_fraction=0.34, val_fraction=0.25)
+    prepare('msrvtt', folder / 'videos', folder / 'root', [folder / 'annotations'], **shares)
+    write_random_features(folder / 'root')
+    return folder / 'root'
+
+
+@pytest.fixture(scope='session')
+def captioning_run(caption_root, tmp_path_factory):
+    """An unbroken MCF-VC run of three tasks. Tests must leave it as it is."""
+    folder = tmp_path_factory.mktemp('captioning')
+    train_captioner(caption_root, folder)
     return folder
 
 

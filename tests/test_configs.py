@@ -1,11 +1,43 @@
+import json
+import shutil
+
 import pytest
 
 from mmcil.apis import train
 from mmcil.config_files import load_config, shipped_names
+from tests.support.captioning import write_random_features
+
+CAPTIONING = [name for name in shipped_names() if '/sgn_' in name]
 
 
-@pytest.mark.parametrize('name', shipped_names())
-def test_every_shipped_config_runs_two_tasks(name, data_root, tmp_path):
+@pytest.mark.parametrize('name', CAPTIONING)
+def test_every_captioning_config_runs_two_tasks(name, caption_root, tmp_path):
+    cfg = load_config(name)
+    dataset = cfg.train_dataloader.dataset
+    assert dataset.features == list(cfg.extractors)
+    assert {one.rows for one in cfg.extractors.values()} == {dataset.pipeline[0].rows}
+    domains = dataset.get('domains')
+    for folder in domains or ['']:
+        root = shutil.copytree(caption_root, tmp_path / 'data' / folder, symlinks=True)
+        for stream, width in zip(dataset.features, cfg.model.feature_dims, strict=True):
+            write_random_features(root, stream, width)
+    options = {
+        'model': dict(pretrained=None, embed_dim=8, hidden_dim=8),
+        'scenario': dict(base=1, increment=1, max_tasks=2),
+        'train_cfg': dict(epochs_per_task=1, base_task=dict(epochs=1)),
+        'train_dataloader.num_workers': 0,
+        'test_dataloader.num_workers': 0,
+        'test_evaluator': dict(tokenizer='plain', meteor=False),
+    }
+    found = train(cfg, data_root=tmp_path / 'data', work_dir=tmp_path / 'run', cfg_options=options)
+    classes = [name for step in found['steps'] for name in step['classes']]
+    assert classes == (domains or ['red_disc', 'green_square'])
+    captions = json.loads((tmp_path / 'run/captions/task_1.json').read_text())
+    assert len(captions) == (12 if domains else 4)
+
+
+@pytest.mark.parametrize('name', [name for name in shipped_names() if name not in CAPTIONING])
+def test_every_recognition_config_runs_two_tasks(name, data_root, tmp_path):
     options = {
         'model.backbone.pretrained': None,
         'scenario': dict(base=1, increment=1, max_tasks=2),
@@ -26,7 +58,7 @@ def test_every_shipped_config_runs_two_tasks(name, data_root, tmp_path):
     assert [step['memory_bytes'] for step in steps] == ([3072, 6144] if 'memory' in cfg else [0, 0])
 
 
-def test_the_paper_config_has_the_papers_settings():
+def test_framemakers_config_has_the_papers_settings():
     cfg = load_config('framemaker/tsm_r34_ucf101')
     assert (cfg.model.backbone.depth, cfg.model.cls_head.dropout_ratio) == (34, 0.8)
     assert (cfg.scenario.base, cfg.scenario.increment, cfg.memory.per_class) == (51, 5, 40)
@@ -34,3 +66,17 @@ def test_the_paper_config_has_the_papers_settings():
     assert (cfg.train_cfg.base_task.lr, cfg.optim_wrapper.optimizer.lr) == (0.04, 0.001)
     condenser = cfg.memory.condenser
     assert (condenser.iters, condenser.weight_lr, condenser.prompt_lr) == (8000, 0.01, 0.001)
+
+
+def test_mcf_vcs_config_has_the_papers_settings():
+    cfg = load_config('mcf_vc/sgn_msrvtt')
+    assert (cfg.scenario.base, cfg.scenario.increment, cfg.scenario.get('order_seed')) == (
+        10,
+        2,
+        None,
+    )
+    assert (cfg.optim_wrapper.optimizer.lr, cfg.train_cfg.epochs_per_task) == (8.75e-5, 16)
+    assert (cfg.train_dataloader.batch_size, cfg.model.beam_search.width) == (8, 5)
+    assert (cfg.selectors.fgss.sigma, cfg.selectors.fgss.kappa) == (0.5, 0.01)
+    style, contrast = cfg.distillers.style, cfg.distillers.contrast
+    assert (style.weight, contrast.weight, contrast.temperature) == (0.6 * 1e-4, 0.6, 0.5)

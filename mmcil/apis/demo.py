@@ -1,48 +1,108 @@
-"""Fine-tuning against FrameMaker, on generated videos and with no download."""
+"""Fine-tuning against a paper's method, on generated videos and with no download."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mmengine.dist import barrier
 
+from mmcil.apis.extraction import extract
 from mmcil.apis.training import train
 from mmcil.datasets.generated import generate_videos
+from mmcil.datasets.generated_captions import generate_captioned_videos
 from mmcil.datasets.prepare import prepare
+from mmcil.datasets.text_files import read_json
+from mmcil.engine.run_folder import RunFolder
 from mmcil.evaluation.results import StepResult
 from mmcil.runtime.console import show
 from mmcil.runtime.ranks import join_group, on_main_rank
 from mmcil.visualization.tables import curves_table
 
+Curves = dict[str, list[StepResult]]
+
 _VIDEOS_PER_CLASS = 40
+# Each later category brings a new word, and leaves out two of the colours.
+_CATEGORIES = dict(
+    discs=('red_disc', 'green_disc', 'blue_disc', 'yellow_disc'),
+    squares=('red_square', 'green_square'),
+    triangles=('blue_triangle', 'yellow_triangle'),
+)
 
 
-def run_demo(work_dir: Path | None = None) -> dict[str, list[StepResult]]:
-    """Run both methods from one base task. A ``work_dir`` is kept, and resumed if used."""
-    join_group()
-    with ExitStack() as cleanup:
-        folder = work_dir or Path(
-            on_main_rank(lambda: cleanup.enter_context(TemporaryDirectory(prefix='mmcil_demo_')))
+def recognition_demo(work_dir: Path | None = None) -> Curves:
+    """A ``work_dir`` is kept, and resumed if used."""
+    with _folder(work_dir) as folder:
+        on_main_rank(lambda: _make_classes(folder))
+        curves = _compare(
+            folder,
+            'tsm_tiny_demo',
+            method=('framemaker', 'FrameMaker'),
+            summary='then one condensed frame for an old video',
         )
-        root = folder / 'data'
-        on_main_rank(lambda: _make_data(folder / 'videos', root))
-
-        def run(method: str, base_from: Path | None = None) -> list[StepResult]:
-            config = f'{method}/tsm_tiny_demo'
-            return train(
-                config, data_root=root, work_dir=folder / method, base_from=base_from, resume=True
-            )['steps']
-
-        show('== Fine-tuning: each task trains on its own videos alone ==')
-        curves = {'Fine-tuning': run('finetune')}
-        show('\n== FrameMaker: the same base task, then one condensed frame for an old video ==')
-        curves['FrameMaker'] = run('framemaker', base_from=folder / 'finetune')
         show('\n== Accuracy on all classes seen so far ==\n' + curves_table(curves, 'cnn'))
-        barrier()
     return curves
 
 
-def _make_data(videos: Path, root: Path) -> None:
-    if not (root / 'classes.txt').exists():
-        generate_videos(videos, _VIDEOS_PER_CLASS)
-        prepare('folder', videos, root, test_fraction=0.3)
+def captioning_demo(work_dir: Path | None = None) -> Curves:
+    """A ``work_dir`` is kept, and resumed if used."""
+    with _folder(work_dir) as folder:
+        on_main_rank(lambda: _make_captions(folder))
+        extract(folder / 'data', 'mcf_vc/sgn_tiny_demo')
+        curves = _compare(
+            folder, 'sgn_tiny_demo', method=('mcf_vc', 'MCF-VC'), summary='then no old video at all'
+        )
+        show('\n== CIDEr on all categories seen so far ==\n' + curves_table(curves, 'cider'))
+        show('\n== Videos of the base task, captioned after the last ==')
+        for look in _CATEGORIES['discs']:
+            show(f'A {look.replace("_", " ")}')
+            for title, method in zip(curves, ('finetune', 'mcf_vc'), strict=True):
+                show(f'  {title:<14}{_last_caption(folder / method, look)}')
+    return curves
+
+
+def _last_caption(run: Path, look: str) -> str:
+    """Of the first test video that has this look."""
+    captions = read_json(RunFolder(run).task_output('captions', len(_CATEGORIES) - 1))
+    return next(one['caption'] for one in captions if one['image_id'].startswith(look))
+
+
+def _compare(folder: Path, config: str, method: tuple[str, str], summary: str) -> Curves:
+    """Run fine-tuning, then ``method``, a folder of configs and its title, from the same base."""
+
+    def run(name: str, base_from: Path | None = None) -> list[StepResult]:
+        return train(
+            f'{name}/{config}',
+            data_root=folder / 'data',
+            work_dir=folder / name,
+            base_from=base_from,
+            resume=True,
+        )['steps']
+
+    name, title = method
+    show('== Fine-tuning: each task trains on its own videos alone ==')
+    curves = {'Fine-tuning': run('finetune')}
+    show(f'\n== {title}: the same base task, {summary} ==')
+    return {**curves, title: run(name, base_from=folder / 'finetune')}
+
+
+@contextmanager
+def _folder(work_dir: Path | None) -> Iterator[Path]:
+    join_group()
+    with ExitStack() as cleanup:
+        yield work_dir or Path(
+            on_main_rank(lambda: cleanup.enter_context(TemporaryDirectory(prefix='mmcil_demo_')))
+        )
+        barrier()
+
+
+def _make_classes(folder: Path) -> None:
+    if not (folder / 'data/classes.txt').exists():
+        generate_videos(folder / 'videos', _VIDEOS_PER_CLASS)
+        prepare('folder', folder / 'videos', folder / 'data', test_fraction=0.3)
+
+
+def _make_captions(folder: Path) -> None:
+    if not (folder / 'data/classes.txt').exists():
+        generate_captioned_videos(folder, _CATEGORIES, per_look=30, captions_each=6)
+        prepare('msrvtt', folder / 'videos', folder / 'data', [folder / 'annotations'])

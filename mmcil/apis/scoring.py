@@ -14,7 +14,7 @@ from mmcil.engine.checkpoint import load_checkpoint
 from mmcil.engine.run_folder import RunFolder
 from mmcil.engine.scorer import Scorer
 from mmcil.engine.stored_config import scoring_config
-from mmcil.errors import UserError, config_key
+from mmcil.errors import config_key
 from mmcil.evaluation.results import Scores
 from mmcil.models.weights import load_weights
 from mmcil.registry import MODELS
@@ -42,9 +42,7 @@ def score(
         cfg_options: Overrides by dotted key.
     """
     join_group()
-    path = RunFolder(Path(run)).last_task_checkpoint() if Path(run).is_dir() else Path(run)
-    if path is None:
-        raise UserError(f'{run} holds no task_K.pth: it is not a run, or has finished no task.')
+    path = RunFolder(Path(run)).require_task_checkpoint() if Path(run).is_dir() else Path(run)
     checkpoint = load_checkpoint(path)
     stored = checkpoint['config']
     cfg = scoring_config(stored, trust) if config is None else load_config(config)
@@ -60,5 +58,4 @@ def score(
     load_weights(model, checkpoint['state_dict'], path)
     tasks = chain_tasks(checkpoint['tasks'])
     scorer.check(model.to(get_device()), tasks)
-    scores, _ = scorer.score(model, tasks)
-    return scores
+    return scorer.score(model, tasks).scores

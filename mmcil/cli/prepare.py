@@ -4,12 +4,15 @@ import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from mmcil.datasets.prepare import DEFAULT_TEST_FRACTION, KINDS, prepare
+from mmcil.datasets.prepare import KINDS, prepare
+from mmcil.datasets.splitting import DEFAULT_TEST_FRACTION
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument('kind', choices=KINDS, help='`folder` is a folder of class folders')
-    parser.add_argument('--videos', type=Path, required=True, metavar='DIR')
+    parser.add_argument(
+        '--videos', type=Path, metavar='DIR', help='captioning can do without, given features'
+    )
     parser.add_argument(
         '--annotations',
         type=Path,
@@ -22,7 +25,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--val-fraction',
         type=fraction,
-        default=0,
         metavar='F',
         help="move this share of each class's training videos to val.txt",
     )
@@ -30,7 +32,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         '--test-fraction',
         type=fraction,
         metavar='F',
-        help=f'for `folder`: the share of each class to test on (default: {DEFAULT_TEST_FRACTION})',
+        help=f'the share of each class to test on, where it is drawn ({DEFAULT_TEST_FRACTION})',
+    )
+    parser.add_argument(
+        '--resplit',
+        action='store_true',
+        help='for captioning: draw 7:1:2 by source video, in place of the official split',
     )
     parser.add_argument('--seed', type=int, default=0, metavar='N', help='draws those shares')
 
@@ -47,6 +54,7 @@ def run(args: Namespace) -> None:
     options = {name: value for name, value in vars(args).items() if name != 'command'}
     catalog, notes = prepare(**options)
     counts = [f'{len(videos):,} {split}' for split, videos in catalog.splits.items() if videos]
-    print(f'Wrote {args.out}: {len(catalog.classes)} classes; {", ".join(counts)} videos.')
+    classes = '1 class' if len(catalog.classes) == 1 else f'{len(catalog.classes)} classes'
+    print(f'Wrote {args.out}: {classes}; {", ".join(counts)} videos.')
     for note in notes:
         print(note)

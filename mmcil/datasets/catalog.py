@@ -12,12 +12,36 @@ class Video(NamedTuple):
     label: int
 
 
+class Clip(NamedTuple):
+    id: str  # Names its features, and its caption in COCO's result format.
+    captions: list[str]
+
+
+class CaptionedVideo(NamedTuple):
+    """A clip as its annotations give it, before its file is found."""
+
+    id: str
+    label: int
+    captions: list[str]
+    source: str  # The video that it was cut from.
+    split: str | None
+    alias: str | None = None  # Another name that its file may have.
+
+
+@dataclass(frozen=True)
+class CaptionSet:
+    classes: list[str]
+    videos: list[CaptionedVideo]
+    notes: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Catalog:
     classes: list[str]
     train: list[Video]
     test: list[Video]
     val: list[Video] = field(default_factory=list)
+    clips: dict[str, Clip] = field(default_factory=dict)  # By path. Only for captioning.
 
     @property
     def splits(self) -> dict[str, list[Video]]:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from mmcil.datasets import caption_file
 from mmcil.datasets.catalog import Catalog, Video, clean_path, distinct
 from mmcil.datasets.text_files import read_json, read_lines
 from mmcil.errors import UserError, some
@@ -42,17 +43,19 @@ def read_videos(path: Path, num_classes: int) -> list[Video]:
     return videos
 
 
-def write_data_root(root: Path, catalog: Catalog, video_dir: Path) -> None:
+def write_data_root(root: Path, catalog: Catalog, video_dir: Path | None) -> None:
     """Write the root, or complete one that agrees. Nothing is overwritten."""
     texts = {
         f'{split}.txt': ''.join(f'{path} {label}\n' for path, label in videos)
         for split, videos in catalog.splits.items()
     }
+    if catalog.clips:
+        texts[caption_file.NAME] = caption_file.captions_text(catalog.clips)
     texts[_VERSION_FILE] = f'{{"format_version": {FORMAT_VERSION}}}\n'
     # Last, because it is what marks a folder as a data root.
     texts['classes.txt'] = ''.join(f'{name}\n' for name in catalog.classes)
 
-    link, target = root / 'videos', video_dir.resolve()
+    link, target = root / 'videos', video_dir and video_dir.resolve()
     in_the_way = [name for name, text in texts.items() if _differs(root / name, text)]
     if os.path.lexists(link) and link.resolve() != target:
         in_the_way.append(link.name)
@@ -64,7 +67,7 @@ def write_data_root(root: Path, catalog: Catalog, video_dir: Path) -> None:
         del texts['val.txt']
     try:
         root.mkdir(parents=True, exist_ok=True)
-        if not link.exists():
+        if target and not link.exists():
             link.symlink_to(target, target_is_directory=True)
     except OSError as error:
         raise UserError(f'Cannot write to {root}: {error.strerror}.') from error

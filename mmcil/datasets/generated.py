@@ -14,32 +14,33 @@ from mmcil.runtime.draws import draw
 _SIZE = 64
 _FRAMES = 16
 
-# A look is a colour, as BGR, and a number of corners.
-_LOOKS = {
-    'red_disc': ((50, 50, 220), 24),
-    'green_square': ((60, 200, 60), 4),
-    'blue_triangle': ((230, 110, 40), 3),
-    'yellow_pentagon': ((40, 210, 230), 5),
-}
+_BGR = dict(red=(50, 50, 220), green=(60, 200, 60), blue=(230, 110, 40), yellow=(40, 210, 230))
+_CORNERS = dict(disc=24, square=4, triangle=3, pentagon=5)
+LOOKS = ('red_disc', 'green_square', 'blue_triangle', 'yellow_pentagon')
 # A motion maps time, from -1 to 1, to an offset in pixels and a scale.
 _MOTIONS: dict[str, Callable[[float], tuple[float, float, float]]] = {
     'slides': lambda time: (18 * time, 0, 1),
     'falls': lambda time: (0, 18 * time, 1),
 }
-CLASSES = tuple(f'{look}_{motion}' for look in _LOOKS for motion in _MOTIONS)
+CLASSES = tuple(f'{look}_{motion}' for look in LOOKS for motion in _MOTIONS)
 
 
 def generate_videos(folder: Path, per_class: int, classes: Sequence[str] = CLASSES) -> None:
     """Write ``folder/CLASS/NN.mp4``. Each look comes with each motion, so neither is enough."""
     for name in classes:
-        look, motion = name.rsplit('_', maxsplit=1)
         for number in range(per_class):
-            generator = np.random.default_rng(draw('video', name, number))
-            _encode(folder / name / f'{number:02}.mp4', _draw_frames(look, motion, generator))
+            write_video(folder / name / f'{number:02}.mp4', name, number)
 
 
-def _draw_frames(look: str, motion: str, generator: np.random.Generator) -> list[np.ndarray]:
-    colour, corners = _LOOKS[look]
+def write_video(path: Path, class_name: str, number: int) -> None:
+    """A class is ``COLOUR_SHAPE_MOTION``. With a number, it always gives the same video."""
+    generator = np.random.default_rng(draw('video', class_name, number))
+    _encode(path, _draw_frames(class_name, generator))
+
+
+def _draw_frames(class_name: str, generator: np.random.Generator) -> list[np.ndarray]:
+    colour_name, shape, motion = class_name.split('_')
+    colour, corners = _BGR[colour_name], _CORNERS[shape]
     tint = np.clip(colour + generator.normal(0, 20, 3), 0, 255).tolist()
     patches = generator.integers(60, 140, (4, 4, 3), dtype=np.uint8)
     background = cv2.resize(patches, (_SIZE, _SIZE), interpolation=cv2.INTER_CUBIC)

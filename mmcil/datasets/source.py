@@ -14,6 +14,7 @@ class Source:
 
     The data set needs ``classes`` in its meta info, and a ``label`` and a unique ``key``
     in each sample's. It gets ``data_root``, unless its config names its own.
+    Each sample needs a ``filename``, unless the data set has its own ``require_files``.
     """
 
     def __init__(self, config: Mapping[str, Any], data_root: str | None = None) -> None:
@@ -21,6 +22,7 @@ class Source:
         dataset = DATASETS.build(config, default_args=defaults)
         if 'classes' not in dataset.metainfo:
             raise ValueError(f"{config['type']} names no classes. Use type='mmcil.VideoList'.")
+        self._require_files = getattr(dataset, 'require_files', self._require_videos)
         self.name: str = dataset.ann_file
         self.pipeline = dataset.pipeline
         self.classes: list[str] = list(dataset.metainfo['classes'])
@@ -51,8 +53,11 @@ class Source:
             raise UserError(f'{self.name} lists no video of {some(map(repr, classes))}.')
 
     def require_files(self, classes: Iterable[str]) -> None:
-        """Stop if a video of ``classes`` is not on disk."""
-        files = [info['filename'] for name in classes for info in self._infos[name]]
+        """Stop if something that the samples of ``classes`` load is not on disk."""
+        self._require_files([info for name in classes for info in self._infos[name]])
+
+    def _require_videos(self, infos: Sequence[Mapping[str, Any]]) -> None:
+        files = [info['filename'] for info in infos]
         if missing := [file for file in files if not os.path.isfile(file)]:
             raise UserError(
                 f'{len(missing):,} video(s) of {self.name} are missing: {some(missing)}. '

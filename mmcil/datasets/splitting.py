@@ -2,27 +2,40 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mmcil.datasets.catalog import Video
 from mmcil.errors import UserError
 from mmcil.runtime.draws import Key, draw
 
+DEFAULT_TEST_FRACTION = 0.2
+
 # What follows the source video's name in a clip of UCF101, and of HMDB51.
 _CLIP_SUFFIX = re.compile(r'((?<=_g\d\d)_c\d\d|_[a-z]_[a-z]{2}_np\d+_[a-z]{2}_[a-z]{3}_\d+)\.\w+$')
 
 
+def source_by_name(path: str) -> str:
+    return _CLIP_SUFFIX.sub('', path)
+
+
 def hold_out(
-    videos: Sequence[Video], classes: Sequence[str], fraction: float, key: Key
+    videos: Sequence[Video],
+    classes: Sequence[str],
+    fraction: float,
+    key: Key,
+    source_of: Callable[[str], str] = source_by_name,
 ) -> tuple[list[Video], list[Video]]:
     """Split ``videos`` into those kept and about ``fraction`` held out.
 
     Each class is drawn alone, so adding a class moves no other's videos, and has videos on
-    both sides. Clips cut from one source video are near copies, and stay together.
+    both sides. Clips cut from one source video are near copies, and stay together,
+    even across classes: they are drawn with the class of the first.
     """
     by_class: dict[int, dict[str, list[Video]]] = defaultdict(lambda: defaultdict(list))
+    first_labels: dict[str, int] = {}
     for video in videos:
-        by_class[video.label][_CLIP_SUFFIX.sub('', video.path)].append(video)
+        source = source_of(video.path)
+        by_class[first_labels.setdefault(source, video.label)][source].append(video)
 
     held: set[Video] = set()
     for label, sources in by_class.items():

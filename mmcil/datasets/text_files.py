@@ -1,7 +1,10 @@
 """The one place where users' text files are opened."""
 
+import csv
 import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +43,35 @@ def read_lines(path: Path) -> list[Line]:
     if not lines:
         raise UserError(f'{path} is empty.')
     return lines
+
+
+def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[Line, dict[str, str]]]:
+    """A CSV file's rows, by lower-case column name. Its first line must name ``columns``."""
+    text = _read_text(path)
+    # Spreadsheets write semicolons where the decimal mark is a comma.
+    delimiter = max(',;\t', key=text.lstrip().partition('\n')[0].count)
+    reader = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    header: list[str] = []
+    line = Line(path, 1, '')
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells) and not header:
+                header = [cell.lower() for cell in cells]
+                if absent := [name for name in columns if header.count(name.lower()) != 1]:
+                    raise line.error(f'expected a header with one column {", ".join(absent)}.')
+            elif any(cells):
+                if len(cells) < len(header) or any(cells[len(header) :]):
+                    raise line.error(
+                        f'{len(cells)} fields under a header of {len(header)}. '
+                        f'Put quotes around text that holds {delimiter!r} or a line break.'
+                    )
+                yield line, dict(zip(header, cells, strict=False))
+            line = Line(path, reader.line_num + 1, '')
+    except csv.Error as error:
+        raise line.error(f'{error}. Look for a quote that is not closed.') from error
+    if not header:
+        raise UserError(f'{path} is empty.')
 
 
 def read_json(path: Path) -> Any:

@@ -22,12 +22,20 @@ class VideoFolder:
         self.files = sorted(_walk(path, '', (path.resolve(),)))
         self.videos = [name for name in self.files if name.lower().endswith(EXTENSIONS)]
         self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._by_name: dict[str, list[str]] = defaultdict(list)
         for name in self.videos:
             self._by_stem[_stem(name)].append(name)
+            self._by_name[posixpath.basename(_stem(name))].append(name)
 
     def find(self, listed: str) -> str | None:
         """The file that a list means. A re-encoded copy counts, if it is the only one."""
-        candidates = self._by_stem.get(_stem(listed), [])
+        return self._only(listed, self._by_stem.get(_stem(listed), []))
+
+    def find_anywhere(self, name: str) -> str | None:
+        """The same for a name without a folder, whose file may be in any."""
+        return self._only(name, self._by_name.get(_stem(name), []))
+
+    def _only(self, listed: str, candidates: list[str]) -> str | None:
         if listed in candidates:
             return listed
         if len(candidates) > 1:

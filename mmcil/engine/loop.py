@@ -14,7 +14,7 @@ from mmcil.engine.optimization import Schedule
 from mmcil.engine.origin import Origin
 from mmcil.engine.recorder import Recorder
 from mmcil.engine.runner import IncrementalRunner
-from mmcil.engine.scorer import Scorer
+from mmcil.engine.scorer import Evaluation, Scorer
 from mmcil.engine.stopwatch import Stopwatch
 from mmcil.engine.training_data import TrainingData
 from mmcil.errors import UserError, config_key, some
@@ -57,13 +57,15 @@ class TaskIncrementalLoop(EpochLoop):
         cfg = runner.cfg
         self.schedule = Schedule(runner, epochs_per_task, dict(base_task or {}))
         self.method = Method(cfg, runner.model)
-        self.data = TrainingData(cfg)
+        with config_key('scenario'):
+            scenario = SCENARIOS.build(cfg.scenario)
+        self.data = TrainingData(cfg, scenario)
         self.scorer = Scorer(cfg, split)
         self.recorder = Recorder(runner, self.method, split)
         self.origin = Origin(runner.folder, base_from, self.data.classes)
         self.origin.require_same_run(self.recorder.config, runner.seed, self.method.parts)
         with config_key('scenario'):
-            self.tasks = self.origin.plan(SCENARIOS.build(cfg.scenario))
+            self.tasks = self.origin.plan(scenario)
         self.remaining_tasks = self.tasks[self.origin.finished_tasks :]
         self.data.check(runner.model, self.remaining_tasks)
         self.scorer.check(runner.model, self.tasks)
@@ -80,8 +82,7 @@ class TaskIncrementalLoop(EpochLoop):
             self._consolidate(context)
             self._remember(context)
             self._balance(context)
-            step, predictions = self._evaluate(task)
-            self._commit(task, step, predictions)
+            self._commit(task, self._evaluate(task))
         self.runner.call_hook('after_train')
         return self.model
 
@@ -98,6 +99,8 @@ class TaskIncrementalLoop(EpochLoop):
 
     def _begin(self, task: Task) -> TaskContext:
         """Copy the teacher, and grow. A resumed task enters here too, then skips ahead."""
+        # Backbones freeze their layers on entering training mode, and parts must see them so.
+        self.model.train()
         context = TaskContext(
             task=task,
             model=self.model.eval(),
@@ -109,7 +112,7 @@ class TaskIncrementalLoop(EpochLoop):
         )
         announce(
             f'\nTask {task.index} (the last is {len(self.tasks) - 1}): '
-            f'{len(context.train_samples):,} videos of {some(task.new_classes)}'
+            f'{len(context.train_samples):,} samples of {some(task.new_classes)}'
         )
         with self._clock('train'):
             self.objective = Objective(self.model, self.method.distillers, task, context.precision)
@@ -121,8 +124,6 @@ class TaskIncrementalLoop(EpochLoop):
     def _train(self, context: TaskContext) -> None:
         task, memory = context.task, self.method.memory
         epochs = 0 if self.origin.base and task.index == 0 else self.schedule.epochs(task)
-        # Backbones freeze their layers on entering training mode.
-        self.model.train()
         if epochs and any(parameter.requires_grad for parameter in self.model.parameters()):
             samples = [*context.train_samples, *([] if memory is None else memory.replay(context))]
             self.dataloader = self.data.loaders.for_training(samples)
@@ -140,6 +141,8 @@ class TaskIncrementalLoop(EpochLoop):
         """Returns the epochs that the task already has behind it."""
         runner, epoch_length, done = self.runner, len(self.dataloader), 0
         self.schedule.install(task, self.model, epoch_length)
+        for selector in self.method.selectors.values():
+            selector.attach(runner.optim_wrapper.optimizer)
         checkpoint = self.origin.interrupted
         if checkpoint and checkpoint['progress'] and task.index == self.origin.finished_tasks:
             progress = checkpoint['progress']
@@ -171,23 +174,22 @@ class TaskIncrementalLoop(EpochLoop):
                 reseed(self.runner.seed, context.task.index, 'balance')
                 self.method.memory.balance(context)
 
-    def _evaluate(self, task: Task) -> tuple[StepResult, dict[str, Any]]:
+    def _evaluate(self, task: Task) -> Evaluation:
         with self._clock('evaluate'):
-            scores, predictions = self.scorer.score(self.model, self._seen(task))
+            return self.scorer.score(self.model, self._seen(task))
+
+    def _commit(self, task: Task, evaluation: Evaluation) -> None:
         memory = self.method.memory
         step = StepResult(
             classes=list(task.new_classes),
-            metrics=scores['metrics'],
-            per_task=scores['per_task'],
+            metrics=evaluation.scores['metrics'],
+            per_task=evaluation.scores['per_task'],
             memory_bytes=0 if memory is None else memory.memory_bytes,
-            memory={} if memory is None else memory.statistics(),
+            statistics=self.method.statistics(),
             seconds=self._clock.rounded(),
             setup=current_setup(self.schedule.precision),
         )
-        return step, predictions
-
-    def _commit(self, task: Task, step: StepResult, predictions: dict[str, Any]) -> None:
-        self.recorder.commit(self._seen(task), step, predictions)
+        self.recorder.commit(self._seen(task), step, evaluation)
         announce(steps_table(self.recorder.steps))
         scalars = {f'task/{name}': score for name, score in step['metrics'].items()}
         self.runner.visualizer.add_scalars(scalars, step=task.index)

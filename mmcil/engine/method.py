@@ -11,6 +11,7 @@ from mmcil.errors import UserError, config_key
 from mmcil.memory import MemoryBuffer
 from mmcil.models.layer_outputs import require_layers
 from mmcil.registry import DISTILLERS, MEMORY_BUFFERS, PARAMETER_SELECTORS
+from mmcil.selectors import ParameterSelector
 from mmcil.structures import Part, TaskAware
 
 
@@ -19,7 +20,7 @@ class Method:
 
     def __init__(self, cfg: Config, model: nn.Module) -> None:
         self.growing = {
-            f'model.{name}': module
+            f'model.{name}'.rstrip('.'): module
             for name, module in model.named_modules()
             if isinstance(module, TaskAware)
         }
@@ -32,7 +33,7 @@ class Method:
         if cfg.get('memory') is not None:
             self.memory = _build('memory', cfg.memory, MEMORY_BUFFERS, MemoryBuffer)
         self.distillers = _build_named(cfg, 'distillers', DISTILLERS, Distiller)
-        self.selectors = _build_named(cfg, 'selectors', PARAMETER_SELECTORS, Part)
+        self.selectors = _build_named(cfg, 'selectors', PARAMETER_SELECTORS, ParameterSelector)
         for key, distiller in self.distillers.items():
             with config_key(key):
                 require_layers(model, distiller.layers)
@@ -47,6 +48,10 @@ class Method:
         """By config key."""
         memory = {} if self.memory is None else dict(memory=self.memory)
         return {**self.selectors, **self.distillers, **memory}
+
+    def statistics(self) -> dict[str, dict[str, float]]:
+        found = {key: part.statistics() for key, part in {**self.growing, **self.parts}.items()}
+        return {key: figures for key, figures in found.items() if figures}
 
     def state_dict(self) -> dict[str, Any]:
         return {key: part.state_dict() for key, part in self.parts.items()}

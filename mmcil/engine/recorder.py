@@ -10,6 +10,7 @@ from mmengine.runner.checkpoint import weights_to_cpu
 from mmcil.engine import checkpoint
 from mmcil.engine.checkpoint import Checkpoint, Progress
 from mmcil.engine.method import Method
+from mmcil.engine.scorer import Evaluation
 from mmcil.engine.stored_config import plain_config
 from mmcil.evaluation import results
 from mmcil.evaluation.results import StepResult
@@ -54,14 +55,15 @@ class Recorder:
         )
         on_main_rank(lambda: self._save(self._folder.epoch_checkpoint, tasks, progress))
 
-    def commit(self, tasks: Sequence[Task], step: StepResult, predictions: dict[str, Any]) -> None:
+    def commit(self, tasks: Sequence[Task], step: StepResult, evaluation: Evaluation) -> None:
         """The task is finished from the instant at which its checkpoint appears."""
         index = tasks[-1].index
         self.steps.append(step)
 
         def write() -> None:
-            content = dict(format_version=results.FORMAT_VERSION, predictions=predictions)
-            write_json(self._folder.predictions(index), content)
+            own = dict(format_version=results.FORMAT_VERSION, predictions=evaluation.predictions)
+            for name, content in {**evaluation.exports, 'predictions': own}.items():
+                write_json(self._folder.task_output(name, index), content)
             self._save(self._folder.task_checkpoint(index), tasks, progress=None)
             self._write_results()
 

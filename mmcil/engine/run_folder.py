@@ -21,13 +21,21 @@ class RunFolder:
     def task_checkpoint(self, index: int) -> Path:
         return self.path / f'task_{index}.pth'
 
-    def predictions(self, index: int) -> Path:
-        return self.path / 'predictions' / f'task_{index}.json'
+    def task_output(self, name: str, index: int) -> Path:
+        return self.path / name / f'task_{index}.json'
 
     def last_task_checkpoint(self) -> Path | None:
         matches = (re.fullmatch(r'task_(\d+)\.pth', path.name) for path in self.path.glob('*.pth'))
         indices = [int(match[1]) for match in matches if match]
         return self.task_checkpoint(max(indices)) if indices else None
+
+    def require_task_checkpoint(self) -> Path:
+        """That of the last finished task."""
+        if (path := self.last_task_checkpoint()) is None:
+            raise UserError(
+                f'{self.path} holds no task_K.pth: it is not a run, or has finished no task.'
+            )
+        return path
 
     def claim(self, resume: bool) -> None:
         """Lock the folder, and refuse one that holds a run unless that is to be resumed."""

@@ -10,13 +10,15 @@ from mmcil.datasets.source import Source
 from mmcil.engine.dry_run import dry_run
 from mmcil.engine.loading import Loaders
 from mmcil.errors import config_key
+from mmcil.scenarios import Scenario
 from mmcil.structures import Sample, Task
 
 
 class TrainingData:
     """``train_dataloader``'s videos, under its own pipeline or under the validation pipeline."""
 
-    def __init__(self, cfg: Config) -> None:
+    def __init__(self, cfg: Config, scenario: Scenario) -> None:
+        self._scenario = scenario
         with config_key('train_dataloader'):
             self.loaders = Loaders(cfg.train_dataloader)
             self._source = Source(cfg.train_dataloader.dataset, cfg.get('data_root'))
@@ -30,17 +32,26 @@ class TrainingData:
         return self._source.classes
 
     def augmented(self, task: Task) -> list[Sample]:
-        return self._source.samples(task.new_classes, len(task.old_classes))
+        return self._samples(task, self._source.pipeline)
 
     def plain(self, task: Task) -> list[Sample]:
-        return self._source.samples(task.new_classes, len(task.old_classes), self._plain)
+        return self._samples(task, self._plain)
 
     def check(self, model: BaseModel, tasks: Sequence[Task]) -> None:
         """Stop now if one of ``tasks`` could not be trained. Other videos may be gone."""
-        classes = [name for task in tasks for name in task.new_classes]
+        classes = dict.fromkeys(name for task in tasks for name in self._scenario.trains_on(task))
         for name in classes:
             self._source.require_any([name])
         self._source.require_files(classes)
         for task in tasks[:1]:
             dry_run(model, self.augmented(task)[0], 'train_dataloader')
             dry_run(model, self.plain(task)[0], 'val_dataloader')
+
+    def _samples(self, task: Task, pipeline: Compose) -> list[Sample]:
+        classes = set(self._scenario.trains_on(task))
+        return [
+            sample
+            for label, name in enumerate(task.seen_classes)
+            if name in classes
+            for sample in self._source.samples([name], label, pipeline)
+        ]

@@ -1,8 +1,10 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from mmengine.structures import BaseDataElement
 
+from mmcil.errors import UserError
 from mmcil.evaluation.base import TaskMetric
 from mmcil.registry import METRICS
 
@@ -16,6 +18,12 @@ class IncrementalAccuracy(TaskMetric):
     A run without a memory has no class means, and no ``nme``.
     """
 
+    def check(self, infos: Sequence[Mapping[str, Any]]) -> None:
+        if any('captions' in info for info in infos):
+            raise UserError(
+                "`test_evaluator` does not fit captions. Use type='mmcil.CaptionMetrics'."
+            )
+
     def describe(self, prediction: BaseDataElement, classes: Sequence[str]) -> dict[str, Any]:
         guesses = {
             name: classes[int(prediction.get(field).argmax())]
@@ -25,8 +33,11 @@ class IncrementalAccuracy(TaskMetric):
         return {'truth': classes[int(prediction.gt_label)], **guesses}
 
     def score(self, predictions: Sequence[dict[str, Any]]) -> dict[str, float]:
+        return {name: fmean(marks) for name, marks in self.score_each(predictions).items()}
+
+    def score_each(self, predictions: Sequence[dict[str, Any]]) -> dict[str, list[float]]:
         return {
-            name: 100 * sum(one[name] == one['truth'] for one in predictions) / len(predictions)
+            name: [100.0 * (one[name] == one['truth']) for one in predictions]
             for name in _CLASSIFIERS
             if name in predictions[0]
         }

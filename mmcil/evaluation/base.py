@@ -1,12 +1,17 @@
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mmengine.structures import BaseDataElement
 
+from mmcil.structures import Task
+
 
 class TaskMetric(ABC):
-    """Scores predictions. One pass over the test videos serves the total and every task."""
+    """Scores predictions. One pass over the test videos serves the total and every task.
+
+    ``check`` and ``score`` run on rank 0 alone.
+    """
 
     @abstractmethod
     def describe(self, prediction: BaseDataElement, classes: Sequence[str]) -> dict[str, Any]:
@@ -15,3 +20,20 @@ class TaskMetric(ABC):
     @abstractmethod
     def score(self, predictions: Sequence[dict[str, Any]]) -> dict[str, float]:
         """Scores in percent by name, over some of the described predictions."""
+
+    def score_each(self, predictions: Sequence[dict[str, Any]]) -> dict[str, list[float]]:
+        """Each video's part in those scores that are means over videos, for intervals."""
+        return {}
+
+    def across_tasks(
+        self, per_task: Mapping[str, Sequence[float]], tasks: Sequence[Task]
+    ) -> dict[str, float]:
+        """Further scores, which follow from a row of the score matrix."""
+        return {}
+
+    def export(self, predictions: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        """JSON values in other programs' formats, which the run saves as ``NAME/task_K.json``."""
+        return {}
+
+    def check(self, infos: Sequence[Mapping[str, Any]]) -> None:  # noqa: B027
+        """Runs before training, given the test samples' infos. Stop if scoring would fail."""

@@ -21,7 +21,7 @@ class Scores(TypedDict):
 class StepResult(Scores):
     classes: list[str]
     memory_bytes: int
-    memory: dict[str, float]
+    statistics: dict[str, dict[str, float]]  # By the config key of the part that gives them.
     seconds: dict[str, float]
     setup: dict[str, Any]
 
@@ -41,12 +41,17 @@ def summarize(steps: Sequence[StepResult]) -> dict[str, dict[str, float]]:
     """The mean over steps, base task included, the last step's score, and forgetting.
 
     Forgetting is the mean, over old tasks, of a task's best earlier score minus its last.
+    A score that has no value for each task has none.
     """
     names = [name for name in steps[-1]['metrics'] if all(name in s['metrics'] for s in steps)]
     return dict(
         average_incremental={name: fmean(s['metrics'][name] for s in steps) for name in names},
         final={name: steps[-1]['metrics'][name] for name in names},
-        forgetting={name: _forgetting([s['per_task'][name] for s in steps]) for name in names},
+        forgetting={
+            name: _forgetting([s['per_task'][name] for s in steps])
+            for name in names
+            if name in steps[-1]['per_task']
+        },
     )
 
 

@@ -23,10 +23,6 @@ class MemoryBuffer(Part, ABC):
     def balance(self, context: TaskContext) -> None:
         """Runs after ``end_task``, when old and new classes are held alike. May tune the model."""
 
-    def statistics(self) -> dict[str, float]:
-        """Figures about the latest task, for ``results.json``."""
-        return {}
-
 
 class ExemplarSampler(ABC):
     """Chooses the videos of a class that are worth keeping."""

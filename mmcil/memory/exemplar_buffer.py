@@ -67,6 +67,8 @@ class ExemplarBuffer(MemoryBuffer):
         return self._statistics
 
     def begin_task(self, context: TaskContext) -> None:
+        if not hasattr(context.model, 'cls_head'):
+            raise UserError('A memory of exemplars is for recognizers. Set `memory=None`.')
         for record in my_share(self._records):
             read_frames(context.work_dir / 'memory', record)
         self._require_replayable(context)

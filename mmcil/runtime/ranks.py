@@ -81,6 +81,14 @@ def on_main_rank(work: Callable[[], T]) -> T:
     return outcome[0]
 
 
+def sum_over_ranks(tensor: torch.Tensor) -> torch.Tensor:
+    """The sum of every rank's ``tensor``, which may be overwritten."""
+    total = tensor.contiguous()
+    if is_distributed():
+        dist.all_reduce(total)
+    return total
+
+
 def copy_from_main_rank(tensors: Iterable[torch.Tensor]) -> None:
     """Overwrite ``tensors`` with rank 0's. Unlike a mean, that is exact for any dtype."""
     if is_distributed():

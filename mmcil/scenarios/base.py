@@ -1,6 +1,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from mmcil.structures import Task
+
 
 class Scenario(ABC):
     """Deals a data set's classes into tasks."""
@@ -13,3 +15,7 @@ class Scenario(ABC):
             classes: The data set's classes, in the order of its labels.
             base: The first task's classes, where a trained base model dictates them.
         """
+
+    def trains_on(self, task: Task) -> Sequence[str]:
+        """The seen classes whose training videos ``task`` may read."""
+        return task.new_classes

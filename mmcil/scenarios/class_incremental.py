@@ -3,9 +3,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mmcil.errors import UserError, did_you_mean, require_count, some
+from mmcil.errors import UserError, did_you_mean, require_choice, require_count, some
 from mmcil.registry import SCENARIOS
 from mmcil.scenarios.base import Scenario
+from mmcil.structures import Task
 
 
 @SCENARIOS.register_module()
@@ -18,6 +19,7 @@ class ClassIncremental(Scenario):
         order_seed: Shuffles the classes as TCD does. None keeps the data set's order.
         tasks: Each task's class names. Replaces the three arguments above.
         max_tasks: Stops after this many tasks, the base task included.
+        joint: Each task also trains on all earlier ones' videos, which gives the upper bound.
     """
 
     def __init__(
@@ -27,7 +29,9 @@ class ClassIncremental(Scenario):
         order_seed: int | None = None,
         tasks: Sequence[Sequence[str]] | None = None,
         max_tasks: int | None = None,
+        joint: bool = False,
     ) -> None:
+        require_choice('joint', joint, True, False)
         if tasks is None:
             require_count('base', base)
             require_count('increment', increment)
@@ -40,6 +44,7 @@ class ClassIncremental(Scenario):
         self.order_seed = order_seed
         self.tasks = None if tasks is None else _checked(tasks)
         self.max_tasks = max_tasks
+        self.joint = joint
 
     def resolve(self, classes: Sequence[str], base: Sequence[str] | None = None) -> list[list[str]]:
         tasks = self._dealt(classes, base) if self.tasks is None else _stated(self.tasks, base)
@@ -50,6 +55,9 @@ class ClassIncremental(Scenario):
                 + (did_you_mean(unknown[0], classes) or f' It has {some(classes)}.')
             )
         return tasks[: self.max_tasks]
+
+    def trains_on(self, task: Task) -> Sequence[str]:
+        return task.seen_classes if self.joint else task.new_classes
 
     def _dealt(self, classes: Sequence[str], base: Sequence[str] | None) -> list[list[str]]:
         order = list(classes)

@@ -59,6 +59,10 @@ class TaskAware:
     def end_task(self, context: TaskContext) -> None:
         """Runs after training. It is the last chance to read the task's videos."""
 
+    def statistics(self) -> dict[str, float]:
+        """Figures about the latest task, for ``results.json``."""
+        return {}
+
 
 class Part(TaskAware):
     """A piece of a method that lives outside the model, and in its checkpoints."""

@@ -13,7 +13,8 @@ class Sample:
     """A video or an exemplar that has not been loaded yet.
 
     Attributes:
-        key: The video's path below the data root. It keys the sample's random draws.
+        key: The video's path below the data root, and for one of its captions also that
+            caption's number. It keys the sample's random draws.
         label: Its class's place in the order of arrival.
         info: What ``pipeline`` starts from.
         pipeline: Turns ``info`` into a dict of ``inputs`` and ``data_samples``.
@@ -31,6 +32,8 @@ class Sample:
         try:
             packed = self.pipeline({**self.info, 'label': self.label})
             packed['data_samples'].set_metainfo(dict(key=self.key, from_memory=self.from_memory))
+        except UserError:
+            raise
         except Exception as error:  # Decoders raise many types, and none names the file.
             where = self.info.get('filename', self.key)
             reason = ' '.join(str(error).split())[:300]

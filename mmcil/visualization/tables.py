@@ -22,7 +22,7 @@ def steps_table(steps: Sequence[StepResult]) -> str:
         rows.append([str(index), str(seen), *scores, size, time])
     if len(steps) > 1:
         for label, key in (('average', 'average_incremental'), ('forgetting', 'forgetting')):
-            rows.append([label, '', *(f'{summary[key][name]:.1f}' for name in names), '', ''])
+            rows.append([label, '', *(_score(summary[key].get(name)) for name in names), '', ''])
     return _align(rows)
 
 
@@ -30,8 +30,9 @@ def scores_table(scores: Scores) -> str:
     """One model's scores on each task's test videos, and on all."""
     names = list(scores['metrics'])
     rows = [['task', *map(str.upper, names)]]
-    for index, row in enumerate(zip(*(scores['per_task'][name] for name in names), strict=True)):
-        rows.append([str(index), *(f'{score:.1f}' for score in row)])
+    for index, row in enumerate(zip(*scores['per_task'].values(), strict=True)):
+        by_name = dict(zip(scores['per_task'], row, strict=True))
+        rows.append([str(index), *(_score(by_name.get(name)) for name in names)])
     rows.append(['all', *(f'{scores["metrics"][name]:.1f}' for name in names)])
     return _align(rows)
 
@@ -49,6 +50,10 @@ def curves_table(runs: Mapping[str, Sequence[StepResult]], metric: str) -> str:
 
 def _seen_classes(steps: Sequence[StepResult]) -> list[int]:
     return list(accumulate(len(step['classes']) for step in steps))
+
+
+def _score(value: float | None) -> str:
+    return '' if value is None else f'{value:.1f}'
 
 
 def _bar(percent: float) -> str:

@@ -1,9 +1,10 @@
+import json
 import sys
 
 import pytest
 from mmengine.config import Config
 
-from mmcil.apis.demo import run_demo
+from mmcil.apis.demo import captioning_demo, recognition_demo
 from mmcil.cli.main import main
 from mmcil.config_files import load_config, shipped_names
 from mmcil.evaluation.results import summarize
@@ -84,7 +85,21 @@ def test_the_command_starts_without_pytorch():
 
 @pytest.mark.slow
 def test_in_the_demo_fine_tuning_forgets_and_framemaker_does_not(tmp_path):
-    finetune, framemaker = (summarize(steps) for steps in run_demo(tmp_path).values())
+    finetune, framemaker = (summarize(steps) for steps in recognition_demo(tmp_path).values())
     assert finetune['forgetting']['cnn'] > 50
     assert framemaker['forgetting']['cnn'] < 15
     assert framemaker['final']['cnn'] > finetune['final']['cnn'] + 30
+
+
+@pytest.mark.slow
+def test_the_captioning_demo_needs_no_java_and_mcf_vc_keeps_the_colours(tmp_path, monkeypatch):
+    monkeypatch.setenv('PATH', str(tmp_path))
+    finetune, mcf_vc = (summarize(steps) for steps in captioning_demo(tmp_path).values())
+    assert mcf_vc['final']['cider'] > finetune['final']['cider'] + 20
+
+    def named_red(method):
+        captions = json.loads((tmp_path / method / 'captions/task_2.json').read_text())
+        return ['red' in one['caption'].split() for one in captions if 'red' in one['image_id']]
+
+    assert not any(named_red('finetune'))
+    assert sum(named_red('mcf_vc')) > len(named_red('mcf_vc')) / 2

@@ -89,6 +89,6 @@ def test_stored_fidelity_orders_as_prompt_then_condensed_then_average(
     for name, condenser in condensers.items():
         options = {'scenario.max_tasks': 1, 'memory.condenser': condenser}
         train_tiny(data_root, tmp_path / name, options, base_from=finished_run)
-        errors.append(results(tmp_path / name)['steps'][0]['memory']['feature_error'])
+        errors.append(results(tmp_path / name)['steps'][0]['statistics']['memory']['feature_error'])
         assert checkpoint(tmp_path / name, 0)['parts']['memory']['records'][0]['size'] == 3072
     assert 0 < errors[0] < errors[1] < errors[2]

@@ -9,7 +9,7 @@ from mmengine.hooks import Hook
 
 from mmcil.distillers import Distiller
 from mmcil.registry import DISTILLERS, HOOKS, PARAMETER_SELECTORS
-from mmcil.structures import Part
+from mmcil.selectors import ParameterSelector
 
 
 class Stopped(BaseException):
@@ -102,10 +102,9 @@ class Counting(Distiller):
 
 
 @PARAMETER_SELECTORS.register_module()
-class FreezeAfterBase(Part):
-    def __init__(self, module=''):
-        self.module = module
-
-    def begin_task(self, context):
-        if context.task.index:
-            context.model.get_submodule(self.module).requires_grad_(False)
+class FreezeAfterBase(ParameterSelector):
+    def select(self, context):
+        return {
+            name: torch.full(parameter.shape, context.task.index == 0)
+            for name, parameter in context.model.named_parameters()
+        }

@@ -46,12 +46,21 @@ def assert_equal_weights(one, other):
     torch.testing.assert_close(dict(one), dict(other), rtol=0, atol=0)
 
 
+def assert_equal_parts(one, other):
+    assert one.keys() == other.keys()
+    for key, state in one.items():
+        if 'fisher' in state:
+            assert_equal_weights(state['fisher'], other[key]['fisher'])
+        else:
+            assert state == other[key]
+
+
 def assert_same_run(run, reference):
     """Weights, memory, predictions and scores agree bit for bit."""
     assert untimed_steps(run) == untimed_steps(reference)
     for task in range(len(untimed_steps(reference))):
         ours, theirs = checkpoint(run, task), checkpoint(reference, task)
         assert_equal_weights(ours['state_dict'], theirs['state_dict'])
-        assert ours['parts'] == theirs['parts']
-    for folder in ('memory', 'predictions'):
+        assert_equal_parts(ours['parts'], theirs['parts'])
+    for folder in ('memory', 'predictions', 'captions'):
         assert files(run / folder) == files(reference / folder)

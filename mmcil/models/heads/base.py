@@ -7,7 +7,7 @@ from mmaction.structures import ActionDataSample
 from torch import Tensor, nn
 
 from mmcil.errors import UserError, require_count
-from mmcil.models.growing_linear import GrowingLinear
+from mmcil.models.growing_layers import GrowingLinear
 from mmcil.models.nearest_mean import NearestMean
 from mmcil.structures import TaskAware, TaskContext
 

@@ -37,8 +37,9 @@ class CosineHead(IncrementalHead):
     def new_rows(self, context: TaskContext) -> Tensor:
         labels = context.task.new_labels
         if self.imprint:
-            features = extract_features(context, context.plain_samples, 'imprinting')
-            rows = class_means(features, labels_of(context.plain_samples) - labels[0], len(labels))
+            samples = [sample for sample in context.plain_samples if sample.label in labels]
+            features = extract_features(context, samples, 'imprinting')
+            rows = class_means(features, labels_of(samples) - labels[0], len(labels))
         else:
             rows = normalize(torch.randn(len(labels), self.in_channels))
         # A row's length sets how fast it turns, so new rows take the old ones' length.

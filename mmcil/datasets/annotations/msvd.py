@@ -1,0 +1,95 @@
+"""MSVD's CSV or its ``id caption`` lines, and ``youtube_mapping.txt``."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from mmcil.datasets.annotations.finding import find_all
+from mmcil.datasets.catalog import CaptionedVideo, CaptionSet, distinct
+from mmcil.datasets.text_files import read_lines, read_table
+from mmcil.errors import UserError, some
+
+_COLUMNS = ('VideoID', 'Start', 'End', 'Description')
+_CLIP_TIMES = re.compile(r'_\d+_\d+$')
+_NUMBERED = re.compile(r'vid(\d{1,9})')
+_SPLIT_IN_NAME = re.compile(r'(?<![a-z])(train|val|test)(?:id|idate|idation|ing)?(?![a-z])')
+
+
+def read_msvd(paths: Sequence[Path]) -> CaptionSet:
+    """All clips are of one class. A clip has two names where the mapping is given."""
+    found = sorted({file for path in paths for file in _files(path, '*.csv', '*.txt')})
+    mappings = [file for file in found if 'mapping' in file.name.lower()]
+    files = [file for file in found if file not in mappings]
+    if not files:
+        raise UserError(f'--annotations has no .csv or .txt of captions. Looked in {some(paths)}.')
+    short_names = {long: short for file in mappings for long, short in _read_mapping(file)}
+    other_name = short_names | {short: long for long, short in short_names.items()}
+
+    videos: dict[str, CaptionedVideo] = {}
+    origins: dict[str, Path] = {}
+    unmapped: dict[str, None] = {}
+    for file in files:
+        for name, caption in _read_csv(file) if file.suffix.lower() == '.csv' else _read_text(file):
+            if mappings and name not in other_name:
+                unmapped[name] = None
+                continue
+            short = short_names.get(name, name)
+            if origins.setdefault(short, file) != file:
+                raise UserError(
+                    f'{name} has captions in both {origins[short]} and {file}. '
+                    'Name files that do not overlap.'
+                )
+            if short not in videos:
+                source = _CLIP_TIMES.sub('', other_name.get(short, short))
+                split = _split_of_file(file) or _split_of_number(short)
+                videos[short] = CaptionedVideo(name, 0, [], source, split, other_name.get(name))
+            videos[short].captions.append(caption)
+    # The corpus describes clips that were gone before the videos were published.
+    notes = [f'Left out, as not in {mappings[0].name}: {some(unmapped)}.'] if unmapped else []
+    return CaptionSet(['msvd'], list(videos.values()), notes)
+
+
+def _files(path: Path, *patterns: str) -> list[Path]:
+    if path.is_file():
+        return [path]
+    return [file for pattern in patterns for file in find_all([path], pattern)]
+
+
+def _read_mapping(path: Path) -> list[tuple[str, str]]:
+    lines = read_lines(path)
+    pairs = []
+    for line in lines:
+        if len(fields := line.text.split()) != 2:
+            raise line.error('expected two names, as in `mv89psg6zh4_33_46 vid1`.')
+        pairs.append((fields[0], fields[1]))
+    distinct((line, name) for line, pair in zip(lines, pairs, strict=True) for name in pair)
+    return pairs
+
+
+def _read_csv(path: Path) -> Iterator[tuple[str, str]]:
+    for line, row in read_table(path, _COLUMNS):
+        if row.get('language', 'English').lower() != 'english':
+            continue
+        if not (row['videoid'] and row['start'].isdecimal() and row['end'].isdecimal()):
+            raise line.error('expected a VideoID, and whole seconds under Start and End.')
+        yield f'{row["videoid"]}_{int(row["start"])}_{int(row["end"])}', row['description']
+
+
+def _read_text(path: Path) -> Iterator[tuple[str, str]]:
+    for line in read_lines(path):
+        # The published list starts with a few lines of comment.
+        if not line.text.startswith('#'):
+            name, *caption = line.text.split(maxsplit=1)
+            yield name, ''.join(caption)
+
+
+def _split_of_file(path: Path) -> str | None:
+    named = set(_SPLIT_IN_NAME.findall(path.stem.lower()))
+    return named.pop() if len(named) == 1 else None
+
+
+def _split_of_number(name: str) -> str | None:
+    """The usual split: clips 1 to 1,200, the next 100, and the last 670."""
+    if (match := _NUMBERED.fullmatch(name)) is None:
+        return None
+    return 'train' if int(match[1]) <= 1200 else 'val' if int(match[1]) <= 1300 else 'test'

@@ -1,0 +1,105 @@
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmengine.dataset import BaseDataset
+
+from mmcil.datasets import caption_file
+from mmcil.datasets.data_root import read_classes, read_videos
+from mmcil.datasets.feature_store import FeatureStore
+from mmcil.errors import UserError, require_names, some
+from mmcil.registry import DATASETS
+
+
+@DATASETS.register_module()
+class CaptionList(BaseDataset):
+    """One split of a data root for captioning. It reads features, and never a video.
+
+    Args:
+        data_root: The root. The runner fills in the config's top-level ``data_root``.
+        ann_file: The split's list, below the root.
+        features: The names of the streams, below ``features/``.
+        pipeline: ``LoadFeatures`` and ``PackCaptionInputs``.
+        per_caption: Make a sample of each caption, for training, and not of each video.
+        domains: Data roots below ``data_root``. Each then counts as one class, of its name.
+    """
+
+    def __init__(
+        self,
+        data_root: str,
+        ann_file: str,
+        features: Sequence[str],
+        pipeline: Sequence[Any],
+        per_caption: bool = False,
+        domains: Sequence[str] | None = None,
+    ) -> None:
+        require_names('features', features)
+        if domains is not None:
+            require_names('domains', domains)
+        self._list_name = ann_file
+        self._features = features
+        self._per_caption = per_caption
+        self._domains = domains
+        classes = read_classes(Path(data_root)) if domains is None else list(domains)
+        super().__init__(
+            ann_file=ann_file,
+            metainfo=dict(classes=classes),
+            data_root=data_root,
+            pipeline=pipeline,
+            serialize_data=False,
+        )
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        root = Path(self.data_root)
+        if self._domains is None:
+            return self._read(root)
+        return [
+            dict(info, key=f'{domain}/{info["key"]}', label=label)
+            for label, domain in enumerate(self._domains)
+            for info in self._read(root / domain)
+        ]
+
+    def get_data_info(self, idx: int) -> dict[str, Any]:
+        # MMEngine's deep copy takes seconds over 200,000 captions.
+        return dict(self.data_list[idx])
+
+    def require_files(self, infos: Sequence[Mapping[str, Any]]) -> None:
+        """Stop unless every stream has features for all ``infos``, and of one width."""
+        ids: dict[tuple[int, FeatureStore], dict[str, None]] = defaultdict(dict)
+        for info in infos:
+            for stream in enumerate(info['stores']):
+                ids[stream][info['id']] = None
+        widths: dict[int, dict[int, str]] = defaultdict(dict)
+        for (place, store), wanted in ids.items():
+            stored = store.ids()
+            if missing := [name for name in wanted if name not in stored]:
+                raise UserError(
+                    f'{len(missing):,} of {len(wanted):,} videos have no features in {store.path}: '
+                    f'{some(missing)}. Run `mmcil extract ROOT --config CONFIG`, or put your own '
+                    'there, as a folder of ID.npy or as an .hdf5 file of that name.'
+                )
+            for name in wanted:
+                widths[place].setdefault(store.width(name), f'{name} in {store.path}')
+            if len(widths[place]) > 1:
+                examples = (f'{width} for {where}' for width, where in widths[place].items())
+                raise UserError(f'One stream has features of several widths: {some(examples)}.')
+
+    def _read(self, root: Path) -> list[dict[str, Any]]:
+        videos = read_videos(root / self._list_name, len(read_classes(root)))
+        clips = caption_file.read_captions(root)
+        if missing := [path for path, _ in videos if path not in clips]:
+            raise UserError(f'{root / caption_file.NAME} has no entry for {some(missing)}.')
+        stores = tuple(FeatureStore.find(root, name) for name in self._features)
+        infos = []
+        for path, label in videos:
+            clip_id, captions = clips[path]
+            shared = dict(id=clip_id, label=label, stores=stores)
+            if self._per_caption:
+                infos += [
+                    dict(shared, key=f'{path}#{number}', captions=[caption])
+                    for number, caption in enumerate(captions)
+                ]
+            else:
+                infos.append(dict(shared, key=path, captions=captions))
+        return infos

@@ -1,0 +1,1 @@
+"""The SGN captioner, one file a stage. Start at ``sgn.py``."""

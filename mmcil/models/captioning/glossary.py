@@ -1,0 +1,88 @@
+"""The words that a captioner knows."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from mmcil.datasets.caption_text import split_words
+from mmcil.errors import UserError, require_choice, require_count
+
+PAD, START, END, UNKNOWN = range(4)
+NUM_SPECIAL = 4
+
+
+class Glossary(nn.Module):
+    """MCF-VC's Glossary Ensemble: an append-only vocabulary, saved with the model's weights.
+
+    Args:
+        ensemble: False forgets all words at each task, as plain fine-tuning does.
+        min_count: A word joins if one task's captions have it this often. Or one for each task,
+            the last serving the rest.
+
+    Attributes:
+        words: In the order of their ids, which start at ``NUM_SPECIAL``.
+    """
+
+    def __init__(self, ensemble: bool = True, min_count: int | Sequence[int] = 3) -> None:
+        require_choice('ensemble', ensemble, True, False)
+        super().__init__()
+        self.min_counts = list(min_count) if isinstance(min_count, Sequence) else [min_count]
+        if not self.min_counts:
+            raise ValueError('`min_count` is empty.')
+        for count in self.min_counts:
+            require_count('min_count', count)
+        self.ensemble = ensemble
+        self.clear()
+
+    def clear(self) -> None:
+        self.words: list[str] = []
+        self._ids: dict[str, int] = {}
+
+    def learn(self, captions: Iterable[str], task_index: int) -> list[str]:
+        """Append a task's new words, the most frequent first, and return them."""
+        min_count = self.min_counts[min(task_index, len(self.min_counts) - 1)]
+        counts = Counter(word for caption in captions for word in split_words(caption))
+        new = [word for word, n in counts.items() if n >= min_count and word not in self._ids]
+        new.sort(key=lambda word: (-counts[word], word))
+        self._append(new)
+        if not self.words:
+            raise UserError(
+                f'No word is in the captions of task {task_index} {min_count} times. '
+                'Lower `model.glossary.min_count`.'
+            )
+        return new
+
+    def encode(self, captions: Sequence[str], max_words: int) -> Tensor:
+        """``[N, longest + 2]`` ids: START, the words, END, then PAD."""
+        rows = [
+            [START, *(self._ids.get(word, UNKNOWN) for word in split_words(text)[:max_words]), END]
+            for text in captions
+        ]
+        return pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_value=PAD)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return ' '.join(self.words[one - NUM_SPECIAL] for one in ids)
+
+    def get_extra_state(self) -> Tensor:
+        """The words as UTF-8 lines, in a tensor: whatever carries weights then carries them."""
+        return torch.tensor(list('\n'.join(self.words).encode()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.clear()
+        self._append(bytes(state.tolist()).decode(errors='replace').split())
+
+    def _append(self, words: Sequence[str]) -> None:
+        self._ids.update((word, i) for i, word in enumerate(words, NUM_SPECIAL + len(self.words)))
+        self.words += words
+
+
+def require_lasting_words(model: nn.Module, part: object) -> None:
+    """Stop if ``part``, which compares rows across tasks, would compare different words."""
+    if any(isinstance(one, Glossary) and not one.ensemble for one in model.modules()):
+        raise UserError(
+            f'{type(part).__name__} needs words to keep their ids from task to task. '
+            'Set `model.glossary.ensemble=True`.'
+        )
