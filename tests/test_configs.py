@@ -1,18 +1,36 @@
 import json
+import re
 import shutil
+from argparse import ArgumentParser
 
 import pytest
 
 from mmcil.apis import train
+from mmcil.cli.options import add_cfg_options
 from mmcil.config_files import load_config, shipped_names
 from tests.support.captioning import write_random_features
+from tests.support.runs import REPOSITORY
 
 CAPTIONING = [name for name in shipped_names() if '/sgn_' in name]
 
 
-@pytest.mark.parametrize('name', CAPTIONING)
-def test_every_captioning_config_runs_two_tasks(name, caption_root, tmp_path):
-    cfg = load_config(name)
+def documented_overrides():
+    """The rows of the paper's tables that the manual gives as a config and overrides."""
+    page = (REPOSITORY / 'docs/mcf_vc.md').read_text()
+    rows = re.findall(r'^\| [\d, ]+ \| .* \| `(.*)` \|(?: `(.*)`)? \|$', page, re.MULTILINE)
+    assert len(rows) == 17
+    assert {name for name, _ in rows} <= set(CAPTIONING)
+    return [row for row in rows if row[1]]
+
+
+@pytest.mark.parametrize(
+    ('name', 'overrides'), [*((name, '') for name in CAPTIONING), *documented_overrides()]
+)
+def test_every_captioning_config_runs_two_tasks(name, overrides, caption_root, tmp_path):
+    parser = ArgumentParser()
+    add_cfg_options(parser)
+    flags = parser.parse_args(['--cfg-options', *overrides.split()] if overrides else [])
+    cfg = load_config(name, flags.cfg_options)
     dataset = cfg.train_dataloader.dataset
     assert dataset.features == list(cfg.extractors)
     assert {one.rows for one in cfg.extractors.values()} == {dataset.pipeline[0].rows}
@@ -70,11 +88,7 @@ def test_framemakers_config_has_the_papers_settings():
 
 def test_mcf_vcs_config_has_the_papers_settings():
     cfg = load_config('mcf_vc/sgn_msrvtt')
-    assert (cfg.scenario.base, cfg.scenario.increment, cfg.scenario.get('order_seed')) == (
-        10,
-        2,
-        None,
-    )
+    assert cfg.scenario == dict(type='mmcil.ClassIncremental', base=10, increment=2)
     assert (cfg.optim_wrapper.optimizer.lr, cfg.train_cfg.epochs_per_task) == (8.75e-5, 16)
     assert (cfg.train_dataloader.batch_size, cfg.model.beam_search.width) == (8, 5)
     assert (cfg.selectors.fgss.sigma, cfg.selectors.fgss.kappa) == (0.5, 0.01)

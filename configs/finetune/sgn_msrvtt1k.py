@@ -7,3 +7,6 @@ _base_ = [
 ]
 
 model = dict(glossary=dict(ensemble=False))
+# Each task learns its word layers from nothing, so it gets the base task's schedule.
+train_cfg = dict(epochs_per_task=8)
+optim_wrapper = dict(optimizer=dict(lr=1e-3))

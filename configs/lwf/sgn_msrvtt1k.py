@@ -6,4 +6,4 @@ _base_ = [
     '../_base_/default_runtime.py',
 ]
 
-distillers = dict(lwf=dict(type='mmcil.LwF', logits='decoder.output', mask='step_mask', weight=1.0))
+distillers = dict(lwf=dict(type='mmcil.LwF', logits='decoder.output', mask='step_mask', weight=5.0))
