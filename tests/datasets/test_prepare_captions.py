@@ -179,3 +179,9 @@ def test_msvd_without_a_split_is_drawn_by_youtube_video(tmp_path):
 def test_a_bad_csv_is_named_with_its_line(tmp_path, table, message):
     with pytest.raises(UserError, match=message):
         prepare('msvd', None, tmp_path / 'root', [write(tmp_path / 'corpus.csv', table)])
+
+
+@pytest.mark.parametrize('line', ['vid2,a dog', 'vid2;a dog', '"vid2"\t"a dog"'])
+def test_a_spreadsheets_line_is_not_taken_for_an_id_and_a_caption(tmp_path, line):
+    with pytest.raises(UserError, match='line 2: expected an id and then a space or a tab'):
+        prepare('msvd', None, tmp_path / 'root', [write(tmp_path / 'a.txt', f'vid1 a cat\n{line}')])

@@ -80,6 +80,11 @@ def _read_text(path: Path) -> Iterator[tuple[str, str]]:
         # The published list starts with a few lines of comment.
         if not line.text.startswith('#'):
             name, *caption = line.text.split(maxsplit=1)
+            if set(name) & set(',;"'):
+                raise line.error(
+                    f'expected an id and then a space or a tab, found {name[:80]!r}. '
+                    'Save the file without commas, semicolons or quotes around its ids.'
+                )
             yield name, ''.join(caption)
 
 
