@@ -33,13 +33,12 @@ class ExemplarSampler(ABC):
 
 
 class Condenser(ABC):
-    """Turns clips into fewer frames.
+    """Turns clips into fewer frames."""
 
-    Attributes:
-        batch_size: Clips in one call, on each rank.
-    """
-
-    batch_size: int = 8
+    @property
+    def clips_per_call(self) -> int:
+        """How many clips ``condense`` gets at most, on each rank."""
+        return 8
 
     @abstractmethod
     def condense(self, clips: Tensor, labels: Tensor, model: FrozenRecognizer) -> Tensor:

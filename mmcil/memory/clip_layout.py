@@ -18,14 +18,12 @@ def to_clips(inputs: Tensor, format_shape: str) -> Tensor:
 
 
 def to_inputs(clips: Tensor, format_shape: str) -> Tensor:
-    if format_shape == 'NCHW':
-        return clips.contiguous()
-    return clips.transpose(-4, -3).unsqueeze(-5).contiguous()
+    return clips if format_shape == 'NCHW' else clips.transpose(-4, -3).unsqueeze(-5)
 
 
 def stretch(frames: Tensor, length: int) -> Tensor:
-    """Repeat frames evenly until there are ``length`` of them."""
+    """Repeat frames evenly until there are ``length`` of them. A single one is not copied."""
     count = frames.shape[-4]
-    if count == 1:
+    if count in (1, length):
         return frames.expand(*frames.shape[:-4], length, *frames.shape[-3:])
     return frames.index_select(-4, torch.arange(length, device=frames.device) * count // length)

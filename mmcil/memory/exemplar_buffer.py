@@ -3,6 +3,7 @@ from dataclasses import asdict
 from typing import Any
 
 import torch
+from mmaction.models import ActionDataPreprocessor
 from mmengine.dataset import Compose
 from mmengine.dist import barrier, get_rank
 from torch import Tensor
@@ -11,6 +12,7 @@ from mmcil.errors import UserError, config_key, require_count
 from mmcil.memory.balancing import Balancing
 from mmcil.memory.base import Condenser, ExemplarSampler, MemoryBuffer
 from mmcil.memory.clip_layout import to_clips
+from mmcil.memory.fidelity import feature_errors, to_pixels
 from mmcil.memory.frozen_recognizer import FrozenRecognizer
 from mmcil.memory.replay import ReplayPipeline
 from mmcil.memory.shards import Record, ShardWriter, read_frames
@@ -87,7 +89,7 @@ class ExemplarBuffer(MemoryBuffer):
         context.model.cls_head.nme.fit(stored, labels_of(exemplars), len(context.task.seen_classes))
         self._statistics = dict(
             exemplars=len(exemplars),
-            feature_error=feature_error(stored[-len(chosen) :], features[chosen]),
+            feature_error=feature_errors(stored[-len(chosen) :], features[chosen]).mean().item(),
         )
 
     def balance(self, context: TaskContext) -> None:
@@ -154,7 +156,7 @@ class ExemplarBuffer(MemoryBuffer):
                 records = context.map_batches(store, videos, 'storing')
             else:
                 records = context.map_batches(
-                    store, videos, 'condensing', self.condenser.batch_size
+                    store, videos, 'condensing', self.condenser.clips_per_call
                 )
         # No rank reads a shard before all have finished theirs.
         barrier()
@@ -166,7 +168,7 @@ class ExemplarBuffer(MemoryBuffer):
         frames = self.condenser.condense(clips.float(), labels.to(clips.device), model)
         if not frames.isfinite().all():
             raise UserError('Condensing diverged. Lower the rates of `memory.condenser`.')
-        return frames.round().clamp(0, 255).to(torch.uint8)
+        return to_pixels(frames)
 
     def _remove_unlisted_shards(self, context: TaskContext) -> None:
         """Idle ranks leave empty shards, and a killed attempt on more ranks leaves its own."""
@@ -176,15 +178,12 @@ class ExemplarBuffer(MemoryBuffer):
                 path.unlink()
 
     def _samples(self, context: TaskContext, augment: Compose | None = None) -> list[Sample]:
-        format_shape = context.model.data_preprocessor.format_shape
-        pipeline = ReplayPipeline(context.work_dir / 'memory', format_shape, augment)
+        preprocessor = context.model.data_preprocessor
+        pipeline = ReplayPipeline(context.work_dir / 'memory', preprocessor.format_shape, augment)
+        # Mixup augments in the preprocessor, and so may a user's own.
+        is_plain = type(preprocessor) is ActionDataPreprocessor and preprocessor.blending is None
+        flags = dict(from_memory=True, is_constant=is_plain and augment is None)
         return [
-            Sample(record.key, record.label, dict(record=record), pipeline, from_memory=True)
+            Sample(record.key, record.label, dict(record=record), pipeline, **flags)
             for record in self._records
         ]
-
-
-def feature_error(stored: Tensor, source: Tensor) -> float:
-    """The mean squared distance of ``[N, C]`` features, relative to the source's squared norm."""
-    norms = source.square().sum(dim=1).clamp_min(1e-12)
-    return ((stored - source).square().sum(dim=1) / norms).mean().item()

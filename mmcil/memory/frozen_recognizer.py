@@ -1,10 +1,14 @@
 from copy import deepcopy
 
 import torch
+from mmaction.models import Recognizer2D
 from mmengine.model import BaseModel
 from torch import Tensor
 
-from mmcil.memory.clip_layout import to_inputs
+from mmcil.memory.clip_layout import stretch, to_inputs
+from mmcil.models.backbones.folding import fold_norms
+from mmcil.models.backbones.still_frames import is_plain_resnet, still_maps
+from mmcil.models.backbones.temporal_shift import use_channels_last
 from mmcil.models.features import clip_features
 from mmcil.runtime.precision import Precision
 
@@ -18,18 +22,33 @@ class FrozenRecognizer:
     """
 
     def __init__(self, model: BaseModel, precision: Precision) -> None:
-        self._model = deepcopy(model).eval().requires_grad_(False)
+        self._model = model = deepcopy(model).eval().requires_grad_(False)
         self.precision = precision
-        preprocessor = self._model.data_preprocessor
+        fold_norms(model.backbone, precision.dtype)
+        self._is_plain = (
+            type(model) is Recognizer2D and not model.with_neck and is_plain_resnet(model.backbone)
+        )
+        if self._is_plain:
+            use_channels_last(model.backbone)
+        preprocessor = model.data_preprocessor
         std = getattr(preprocessor, 'std', torch.ones(3, device=preprocessor.device))
         self.pixel_std: Tensor = (std.flip(0) if preprocessor.to_rgb else std).reshape(-1, 1, 1)
 
-    def features(self, clips: Tensor) -> Tensor:
-        """``[N, C]`` features of ``[N, T, 3, H, W]`` pixels from 0 to 255."""
-        preprocessor = self._model.data_preprocessor
-        inputs, _ = preprocessor.preprocess(list(to_inputs(clips, preprocessor.format_shape)), None)
+    def features(self, clips: Tensor, length: int | None = None) -> Tensor:
+        """``[N, C]`` features of ``[N, F, 3, H, W]`` pixels from 0 to 255.
+
+        The F frames are first stretched to ``length``, as they are for replay.
+        """
+        model, length = self._model, length or clips.shape[1]
         with self.precision.autocast():
-            return clip_features(self._model, inputs)
+            if self._is_plain and clips.shape[1] == 1:
+                maps = still_maps(model.backbone, self._normalised(clips)[:, 0], length)
+                return model.cls_head.frame_features(maps, length).mean(dim=1)
+            return clip_features(model, self._normalised(stretch(clips, length)))
 
     def logits(self, features: Tensor) -> Tensor:
         return self._model.cls_head.classify(features)
+
+    def _normalised(self, clips: Tensor) -> Tensor:
+        preprocessor = self._model.data_preprocessor
+        return preprocessor.preprocess(list(to_inputs(clips, preprocessor.format_shape)), None)[0]

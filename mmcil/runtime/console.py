@@ -61,13 +61,11 @@ def track(items: Iterable[T], total: int, description: str) -> Iterator[T]:
             _open_bars[:] = [other for other in _open_bars if other is not bar]
 
 
-def substeps(count: int) -> Iterator[int]:
-    """``range(count)``, which moves the open bar through its current item."""
-    for step in range(count):
-        yield step
-        if _open_bars:
-            # One step short, so that rounding never carries the bar past its end.
-            _open_bars[-1].update(1 / (count + 1))
+def advance(share: float) -> None:
+    """Move the open bar by a share of its current item."""
+    if _open_bars:
+        # A little short, so that rounding never carries the bar past its end.
+        _open_bars[-1].update(0.999 * share)
 
 
 def annotate(text: str) -> None:

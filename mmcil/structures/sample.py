@@ -2,6 +2,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from mmcil.errors import UserError
 
 #: MMEngine's batch: ``inputs`` and ``data_samples``, each with one entry a sample.
@@ -19,6 +22,7 @@ class Sample:
         info: What ``pipeline`` starts from.
         pipeline: Turns ``info`` into a dict of ``inputs`` and ``data_samples``.
         from_memory: Whether it is an exemplar.
+        is_constant: Whether the model gets the same input from it every time.
     """
 
     key: str
@@ -26,12 +30,15 @@ class Sample:
     info: Mapping[str, Any]
     pipeline: Callable[[dict[str, Any]], dict[str, Any]]
     from_memory: bool = False
+    is_constant: bool = False
 
     def load(self) -> dict[str, Any]:
-        """Run the pipeline. ``key`` and ``from_memory`` join the data sample's meta info."""
+        """Run the pipeline. ``key`` and both flags join the data sample's meta info."""
         try:
             packed = self.pipeline({**self.info, 'label': self.label})
-            packed['data_samples'].set_metainfo(dict(key=self.key, from_memory=self.from_memory))
+            packed['data_samples'].set_metainfo(
+                dict(key=self.key, from_memory=self.from_memory, is_constant=self.is_constant)
+            )
         except UserError:
             raise
         except Exception as error:  # Decoders raise many types, and none names the file.
@@ -42,3 +49,16 @@ class Sample:
                 'Check that the video plays, and that the pipeline suits it.'
             ) from error
         return packed
+
+
+def tensor_rows(tensor: Tensor, rows: list[int]) -> Tensor:
+    if rows == list(range(len(tensor))):
+        return tensor
+    # Indexing with a list would make the host wait until a GPU has taken it.
+    return tensor[torch.tensor(rows).to(tensor.device, non_blocking=True)]
+
+
+def batch_rows(batch: Batch, rows: list[int]) -> Batch:
+    """Some samples of a preprocessed batch."""
+    data_samples = [batch['data_samples'][row] for row in rows]
+    return dict(inputs=tensor_rows(batch['inputs'], rows), data_samples=data_samples)

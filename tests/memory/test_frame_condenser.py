@@ -1,10 +1,13 @@
+import inspect
 import math
 
 import pytest
 import torch
 
 from mmcil.memory import FrozenRecognizer
+from mmcil.memory.fidelity import feature_errors, to_pixels
 from mmcil.memory.frame_condenser import FrameCondenser
+from mmcil.memory.frame_draft import FrameDraft
 from mmcil.runtime.precision import Precision
 from tests.support.models import random_clips, tiny_model
 from tests.support.runs import assert_equal_weights, checkpoint, results, train_tiny
@@ -18,7 +21,7 @@ class Brightness:
     pixel_std = torch.tensor(2.0)
     precision = Precision()
 
-    def features(self, clips):
+    def features(self, clips, length=None):
         return clips.flatten(1).mean(dim=1, keepdim=True)
 
     def logits(self, features):
@@ -41,15 +44,14 @@ def sigmoid(x):
     ],
 )
 def test_each_term_of_eq_7_and_its_gradient(factor, value, slope, reaches_prompt):
-    clips = torch.tensor([0.0, 4.0]).reshape(1, 2, 1, 1, 1)
-    weights = torch.tensor([[0.0, math.log(3)]], requires_grad=True)
-    prompts = torch.ones(1, 1, 1, 1, 1, requires_grad=True)
-    condenser = FrameCondenser(**{**ONLY, factor: 10})
-    targets, labels = torch.tensor([[2.0]]), torch.tensor([1])
-    loss = condenser.loss(clips, weights, prompts, targets, labels, Brightness())
-    on_weights, on_prompt = torch.autograd.grad(loss, [weights, prompts], materialize_grads=True)
+    clip = torch.tensor([0.0, 4.0]).reshape(2, 1, 1, 1)
+    draft = FrameDraft(clip, torch.tensor(1), torch.tensor([2.0]), Brightness.pixel_std)
+    draft.weights.data[1], draft.prompt.data[:] = math.log(3), 1
+    loss = FrameCondenser(**{**ONLY, factor: 10}).loss([draft], Brightness())
+    learned = [draft.weights, draft.prompt]
+    on_weights, on_prompt = torch.autograd.grad(loss, learned, materialize_grads=True)
     assert loss.item() == pytest.approx(10 * value)
-    assert on_weights[0].tolist() == pytest.approx([-7.5 * slope, 7.5 * slope], rel=1e-5)
+    assert on_weights.tolist() == pytest.approx([-7.5 * slope, 7.5 * slope], rel=1e-5)
     assert on_prompt.item() == pytest.approx(10 * slope * 2 * reaches_prompt)
 
 
@@ -59,6 +61,103 @@ def test_one_adam_step_moves_weights_and_prompt_by_their_own_rates():
     # Label 1 wants a darker frame, so the weights go to (0.5, -0.5) and the prompt to -0.1.
     frame = condenser.condense(clips, torch.tensor([1]), Brightness())
     assert frame.item() == pytest.approx(1 + 4 * sigmoid(-1) - 0.1 * 2)
+
+
+def plain_condense(clip, label, model, iters, mix_iters, momentum, decays):
+    """One clip, a pass for each term, and PyTorch's own Adam and scheduler."""
+    weights = torch.zeros(len(clip), 1, 1, 1, requires_grad=True)
+    prompt = torch.zeros_like(clip[0], requires_grad=True)
+    groups = [dict(params=[weights], lr=0.3), dict(params=[prompt], lr=0.2)]
+    optimizer = torch.optim.Adam(groups, betas=(momentum, 0.999))
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, iters if decays else 10**9)
+    for step in range(iters + 1):
+        mixed = (weights.softmax(dim=0) * clip).sum(dim=0)
+        frame = (mixed + 2 * prompt).clamp(0, 255)
+        optimizer.zero_grad()
+        loss = 0
+        for one in (mixed, frame) if step < mix_iters else (frame,):
+            features = model.features(one[None])
+            loss += (features - model.features(clip[None])).square().sum()
+            loss -= model.logits(features).log_softmax(dim=1)[0, label]
+        loss.backward(inputs=[weights, prompt] if step < mix_iters else [prompt])
+        optimizer.step()
+        scheduler.step()
+    return frame.detach()
+
+
+@pytest.mark.parametrize(
+    ('mix_iters', 'momentum', 'decay'), [(None, 0.9, None), (4, 0.5, 'cosine')]
+)
+def test_batches_equal_a_plain_loop_over_clips(mix_iters, momentum, decay):
+    clips, labels = 6 * torch.rand(5, 3, 1, 2, 2), torch.tensor([0, 1, 1, 0, 1])
+    settings = dict(mix_iters=mix_iters, momentum=momentum, lr_decay=decay)
+    condenser = FrameCondenser(iters=13, weight_lr=0.3, prompt_lr=0.2, batch_size=2, **settings)
+    expected = [
+        plain_condense(clip, label, Brightness(), 13, mix_iters or 13, momentum, decay)
+        for clip, label in zip(clips, labels, strict=True)
+    ]
+    found = condenser.condense(clips, labels, Brightness())
+    torch.testing.assert_close(found[:, 0], torch.stack(expected), atol=1e-4, rtol=0)
+
+
+def test_without_a_prompt_the_mix_learns_to_the_end():
+    clips, labels = 6 * torch.rand(1, 3, 1, 2, 2), torch.tensor([1])
+    ended, plain = (FrameCondenser(None, iters=5, mix_iters=end) for end in (2, None))
+    assert ended.condense(clips, labels, Brightness()).equal(
+        plain.condense(clips, labels, Brightness())
+    )
+
+
+class Contrast(Brightness):
+    """Its feature is the mean squared pixel, which the average frame falls short of."""
+
+    def __init__(self):
+        self.batches = []
+
+    def features(self, clips, length=None):
+        if clips.requires_grad:
+            self.batches.append(len(clips))
+        return super().features(clips.square()) / 1000
+
+
+def test_a_clip_stops_at_the_target_error_and_the_next_takes_its_place():
+    # The first, third and fourth clips are still. The second needs 41 grey levels more.
+    clips = torch.tensor([[50.0, 50], [0, 200], [80, 80], [90, 90]]).reshape(4, 2, 1, 1, 1)
+    labels, model = torch.zeros(4, dtype=torch.long), Contrast()
+    settings = dict(ONLY, gamma=1, iters=99, mix_iters=0, prompt_lr=0.5, target_error=0.01)
+    condenser = FrameCondenser(**settings, batch_size=2)
+    frames = condenser.condense(clips, labels, model)
+    errors = feature_errors(model.features(to_pixels(frames).float()), model.features(clips))
+    assert errors.max() <= 0.01
+    assert model.batches == [2] * 30 + [1] * 10
+    assert condenser.condense(clips[1:2], labels[1:2], model).equal(frames[1:2])
+
+
+@pytest.mark.parametrize('dtype', [torch.float32, torch.bfloat16, torch.float16])
+def test_each_precision_lowers_the_error_without_reading_a_value_on_the_host(dtype, monkeypatch):
+    model, clips, labels = tiny_model(classes=2), random_clips(1).float(), torch.tensor([0])
+    frozen, exact = (
+        FrozenRecognizer(model, Precision('cpu', one)) for one in (dtype, torch.float32)
+    )
+    with monkeypatch.context() as patch:
+        for name in ('item', 'tolist', '__bool__', '__int__', '__float__', 'cpu'):
+            patch.setattr(torch.Tensor, name, on_shapes_only(getattr(torch.Tensor, name)))
+        frames = FrameCondenser(iters=6, prompt_lr=0.05).condense(clips, labels, frozen)
+    before, after = (
+        feature_errors(exact.features(one, length=8), exact.features(clips))
+        for one in (clips.mean(dim=1, keepdim=True), frames)
+    )
+    assert after < before
+
+
+def on_shapes_only(read):
+    """MMEngine compares shapes in a tensor of its own, which is on the host in any case."""
+
+    def guarded(*arguments):
+        assert inspect.currentframe().f_back.f_code.co_name == 'stack_batch'
+        return read(*arguments)
+
+    return guarded
 
 
 def test_no_steps_give_the_average_frame():

@@ -1,13 +1,11 @@
 import re
 from typing import Any
 
-import torch
 from mmaction.models.backbones import ResNetTSM as StockResNetTSM
-from mmaction.models.backbones.resnet_tsm import TemporalShift
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
-from mmcil.models.backbones.temporal_shift import temporal_shift
+from mmcil.models.backbones.temporal_shift import use_channels_last
 from mmcil.models.weights import fetch_weights, load_weights
 from mmcil.registry import MODELS
 from mmcil.runtime.tensor_files import read_weights
@@ -31,16 +29,13 @@ class ResNetTSM(StockResNetTSM):
         if 'Pretrained' in str(kwargs.get('init_cfg')):
             raise ValueError('`init_cfg` would load weights unchecked. Name them in `pretrained`.')
         super().__init__(depth, pretrained=pretrained, **kwargs)
-        self.to(memory_format=torch.channels_last)
+        use_channels_last(self)
 
     def make_temporal_shift(self) -> None:
         # The stock method expects four stages, whatever `num_stages` is.
         for stage in range(self.num_stages, 4):
             self.add_module(f'layer{stage + 1}', nn.Sequential())
         super().make_temporal_shift()
-        for module in self.modules():
-            if isinstance(module, TemporalShift):
-                module.shift = temporal_shift
 
     def init_weights(self) -> None:
         BaseModule.init_weights(self)

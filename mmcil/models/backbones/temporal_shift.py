@@ -3,7 +3,18 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from mmaction.models.backbones.resnet_tsm import TemporalShift
+from torch import Tensor, nn
+
+
+def use_channels_last(network: nn.Module) -> None:
+    """Change a 2D network's layout, and give it shifts that keep that layout."""
+    for module in network.modules():
+        # Not the network as a whole: non-local blocks have 3D weights, which lack this layout.
+        if isinstance(module, nn.Conv2d):
+            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        elif isinstance(module, TemporalShift):
+            module.shift = temporal_shift
 
 
 def temporal_shift(maps: Tensor, num_segments: int, shift_div: int) -> Tensor:
