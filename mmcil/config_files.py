@@ -20,7 +20,7 @@ _OPTIONAL_KEYS = (
     *('auto_scale_lr', 'custom_hooks', 'custom_imports', 'data_root', 'default_hooks'),
     *('distillers', 'env_cfg', 'experiment_name', 'find_unused_parameters', 'load_from'),
     *('log_level', 'log_processor', 'memory', 'param_scheduler', 'randomness', 'resume'),
-    *('extract_dataloader', 'extractors', 'selectors', 'visualizer', 'work_dir'),
+    *('extract_dataloader', 'extractors', 'frame_cache', 'selectors', 'visualizer', 'work_dir'),
 )
 
 

@@ -1,5 +1,5 @@
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
@@ -20,6 +20,14 @@ class Distiller(Part, ABC):
         require_choice('samples', samples, 'all', 'memory')
         self.layers = tuple(layers)
         self.samples = samples
+
+    def summarize(self, outputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """All that the loss needs of its layers' outputs, with a row for each sample.
+
+        The teacher's is kept for samples that never change, so a small one saves more passes.
+        It must depend on nothing that changes within a task.
+        """
+        return outputs
 
     @abstractmethod
     def __call__(self, step: Step) -> dict[str, Tensor]:

@@ -1,5 +1,5 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -46,15 +46,20 @@ class PODDistiller(Distiller):
         self.spatial_weight = spatial_weight
         self.flat_weight = flat_weight
 
+    def summarize(self, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        profiles = {f'spatial {stage}': _profiles(outputs[stage]) for stage in self.stages}
+        return dict(profiles, flat=outputs[self.features].mean(dim=1).flatten(1))
+
     def __call__(self, step: Step) -> dict[str, Tensor]:
         student, teacher = step.student, step.teacher
         if teacher is None:
             return {}
         distances = [
-            (_profiles(student[stage]) - _profiles(teacher[stage])).norm(dim=-1).mean()
-            for stage in self.stages
+            (student[name] - teacher[name]).norm(dim=-1).mean()
+            for name in student
+            if name != 'flat'
         ]
-        new, old = (outputs[self.features].mean(dim=1).flatten(1) for outputs in (student, teacher))
+        new, old = student['flat'], teacher['flat']
         factor = math.sqrt(len(step.task.seen_classes) / len(step.task.new_classes))
         return dict(
             loss_spatial=factor * self.spatial_weight * torch.stack(distances).mean(),

@@ -9,6 +9,7 @@ from mmengine.dataset import pseudo_collate
 from mmengine.dist import get_world_size
 from torch.utils.data import DataLoader, Dataset, Sampler
 
+from mmcil.engine.transport import pack, unpack
 from mmcil.errors import UserError, require_count
 from mmcil.runtime.console import track
 from mmcil.runtime.draws import Key, draw
@@ -125,7 +126,10 @@ class _Samples(Dataset):
 
 def _collate(items: list[Any]) -> Batch | UserError:
     errors = [item for item in items if isinstance(item, UserError)]
-    return errors[0] if errors else pseudo_collate(items)
+    if errors:
+        return errors[0]
+    batch = pseudo_collate(items)
+    return dict(batch, inputs=pack(batch['inputs']))
 
 
 class _Loader(DataLoader):
@@ -133,4 +137,4 @@ class _Loader(DataLoader):
         for batch in super().__iter__():
             if isinstance(batch, UserError):
                 raise batch
-            yield batch
+            yield dict(batch, inputs=unpack(batch['inputs']))

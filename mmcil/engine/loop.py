@@ -17,7 +17,7 @@ from mmcil.engine.runner import IncrementalRunner
 from mmcil.engine.scorer import Evaluation, Scorer
 from mmcil.engine.stopwatch import Stopwatch
 from mmcil.engine.training_data import TrainingData
-from mmcil.errors import UserError, config_key, some
+from mmcil.errors import UserError, config_key, require_count, some
 from mmcil.evaluation.results import StepResult, current_setup
 from mmcil.models.weights import load_weights
 from mmcil.registry import LOOPS, SCENARIOS
@@ -38,6 +38,7 @@ class TaskIncrementalLoop(EpochLoop):
         base_task: Other ``epochs`` or another ``lr`` for the first task.
         split: Scores on ``'test'`` or, for tuning, on ``'val'``.
         base_from: A finished base task, to take in place of training one.
+        teacher_cache_mb: Room on each rank's device for the teacher's outputs on exemplars.
     """
 
     def __init__(
@@ -48,12 +49,15 @@ class TaskIncrementalLoop(EpochLoop):
         base_task: Mapping[str, Any] | None = None,
         split: str = 'test',
         base_from: str | None = None,
+        teacher_cache_mb: int = 1000,
     ) -> None:
         if not isinstance(runner, IncrementalRunner):
             raise UserError(
                 "This loop needs `runner_type = 'mmcil.IncrementalRunner'`, and a runner made "
                 'by `RUNNERS.build(cfg)`. `Runner.from_cfg` ignores that key.'
             )
+        require_count('teacher_cache_mb', teacher_cache_mb, minimum=0)
+        self._teacher_cache_bytes = teacher_cache_mb * 10**6
         cfg = runner.cfg
         self.schedule = Schedule(runner, epochs_per_task, dict(base_task or {}))
         self.method = Method(cfg, runner.model)
@@ -69,6 +73,7 @@ class TaskIncrementalLoop(EpochLoop):
         self.remaining_tasks = self.tasks[self.origin.finished_tasks :]
         self.data.check(runner.model, self.remaining_tasks)
         self.scorer.check(runner.model, self.tasks)
+        self.data.check_cache([task for task in self.remaining_tasks if self._own_epochs(task)])
         max_epochs = sum(map(self.schedule.epochs, self.tasks))
         super().__init__(runner, self.data.loaders.for_training([]), max_epochs)
 
@@ -123,9 +128,13 @@ class TaskIncrementalLoop(EpochLoop):
 
     def _train(self, context: TaskContext) -> None:
         task, memory = context.task, self.method.memory
-        epochs = 0 if self.origin.base and task.index == 0 else self.schedule.epochs(task)
+        epochs = self._own_epochs(task)
         if epochs and any(parameter.requires_grad for parameter in self.model.parameters()):
             samples = [*context.train_samples, *([] if memory is None else memory.replay(context))]
+            with self._clock('train'):
+                self.data.fill_cache(task)
+                if (teacher := self.objective.teacher) is not None:
+                    teacher.rehearse(samples, context.map_batches, self._teacher_cache_bytes)
             self.dataloader = self.data.loaders.for_training(samples)
             for epoch in range(self._install_optimizer(task, epochs), epochs):
                 with self._clock('train'):
@@ -199,6 +208,9 @@ class TaskIncrementalLoop(EpochLoop):
         self.method.load_state_dict(checkpoint['parts'])
         self._epoch, self._iter = checkpoint['epoch'], checkpoint['iter']
         self.runner.call_hook('after_load_checkpoint', checkpoint=checkpoint)
+
+    def _own_epochs(self, task: Task) -> int:
+        return 0 if self.origin.base and task.index == 0 else self.schedule.epochs(task)
 
     def _seen(self, task: Task) -> list[Task]:
         return self.tasks[: task.index + 1]

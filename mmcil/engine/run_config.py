@@ -11,7 +11,7 @@ from mmcil.errors import UserError, config_key, require_count
 
 _REQUIRED_KEYS = ('work_dir', 'model', 'scenario', 'train_cfg', 'train_dataloader', 'optim_wrapper')
 # A run would go ahead without these, were they mistyped.
-_METHOD_KEYS = ('memory', 'distillers', 'selectors')
+_OPTIONAL_KEYS = ('memory', 'distillers', 'selectors', 'frame_cache')
 # Stock settings that assume a model which is built, wrapped and loaded once.
 _REFUSED_KEYS = dict(
     load_from='Use --resume without a path, --base-from, or `model.backbone.pretrained`.',
@@ -52,7 +52,7 @@ def _check_keys(cfg: Config) -> None:
         if cfg.get(key):
             raise UserError(f'Config key `{key}` does not work across tasks. {advice}')
     for key, value in cfg.items():
-        close = get_close_matches(key, _METHOD_KEYS, n=1, cutoff=0.8)
+        close = get_close_matches(key, _OPTIONAL_KEYS, n=1, cutoff=0.8)
         if close and close[0] not in cfg and isinstance(value, dict):
             raise UserError(f'Nothing reads config key `{key}`. Did you mean `{close[0]}`?')
     scaling = cfg.get('auto_scale_lr') or {}

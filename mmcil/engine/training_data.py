@@ -1,15 +1,19 @@
 """The training videos of a run, handed out one task at a time."""
 
+import os
 from collections.abc import Sequence
 
 from mmengine.config import Config
 from mmengine.dataset import Compose
 from mmengine.model import BaseModel
 
+from mmcil.datasets.frame_cache import FrameCache
 from mmcil.datasets.source import Source
+from mmcil.engine import cache_filling
 from mmcil.engine.dry_run import dry_run
 from mmcil.engine.loading import Loaders
 from mmcil.errors import config_key
+from mmcil.runtime.ranks import on_main_rank
 from mmcil.scenarios import Scenario
 from mmcil.structures import Sample, Task
 
@@ -26,13 +30,21 @@ class TrainingData:
             # MMAction2's --no-validate removes the loader, and leaves its pipeline.
             loader = cfg.get('val_dataloader')
             self._plain = Compose(loader.dataset.pipeline if loader else cfg.val_pipeline)
+        self._augmenting, self._cache = self._source.pipeline, None
+        if cfg.get('frame_cache') is not None:
+            with config_key('frame_cache'):
+                if not isinstance(cfg.frame_cache, dict):
+                    raise TypeError('it takes settings, such as `frame_cache.quality=90`.')
+                folder = os.path.join(cfg.get('data_root') or cfg.work_dir, 'frame_cache')
+                self._cache = FrameCache(**{'folder': folder, **cfg.frame_cache})
+                self._augmenting = self._cache.serve(self._augmenting)
 
     @property
     def classes(self) -> list[str]:
         return self._source.classes
 
     def augmented(self, task: Task) -> list[Sample]:
-        return self._samples(task, self._source.pipeline)
+        return self._samples(task, self._augmenting)
 
     def plain(self, task: Task) -> list[Sample]:
         return self._samples(task, self._plain)
@@ -46,6 +58,16 @@ class TrainingData:
         for task in tasks[:1]:
             dry_run(model, self.augmented(task)[0], 'train_dataloader')
             dry_run(model, self.plain(task)[0], 'val_dataloader')
+
+    def check_cache(self, tasks: Sequence[Task]) -> None:
+        """Stop now if the frames of ``tasks`` would not fit on the disk."""
+        if (cache := self._cache) is not None:
+            samples = [sample for task in tasks for sample in self.augmented(task)]
+            on_main_rank(lambda: cache_filling.require_room(cache, samples))
+
+    def fill_cache(self, task: Task) -> None:
+        if self._cache is not None:
+            cache_filling.fill(self._cache, self.augmented(task), self.loaders)
 
     def _samples(self, task: Task, pipeline: Compose) -> list[Sample]:
         classes = set(self._scenario.trains_on(task))

@@ -6,17 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+from uuid import uuid4
 
 from mmcil.errors import UserError
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
+def atomic_file(path: Path, shared: bool = False) -> Iterator[BinaryIO]:
     """Open a file that takes the name ``path`` only when the block has ended well.
 
     The draft's name is fixed, so the next attempt overwrites what a kill left behind.
+    With ``shared`` it is not, since other processes may be writing the same file.
     """
-    draft = path.with_name(f'.{path.name}.partial')
+    draft = path.with_name(f'.{path.name}{uuid4().hex if shared else ""}.partial')
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

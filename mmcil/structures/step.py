@@ -13,8 +13,9 @@ class Step:
 
     Attributes:
         model: The student.
-        student: Its outputs by layer name, each float32 ``[N, T, C, H, W]``.
-        teacher: The previous task's model's outputs on the same samples. None in the base task.
+        student: Its outputs by layer name, each float32 ``[N, T, C, H, W]``, or what the
+            distiller's ``summarize`` made of them.
+        teacher: The same of the previous task's model. None in the base task.
         batch: The samples, after the data preprocessor.
         task: The task in training.
     """

@@ -14,7 +14,8 @@ TASK = Task(1, ('d',), ('a', 'b', 'c'))
 def losses(student, teacher, **arguments):
     stages = [name for name in student if name != 'features']
     distiller = PODDistiller(stages, 'features', **arguments)
-    return distiller(Step(None, student, teacher, {}, TASK))
+    summaries = [one and distiller.summarize(one) for one in (student, teacher)]
+    return distiller(Step(None, *summaries, {}, TASK))
 
 
 def outputs(frame, features):

@@ -8,7 +8,7 @@ import torch
 from mmengine.hooks import Hook
 
 from mmcil.distillers import Distiller
-from mmcil.registry import DISTILLERS, HOOKS, PARAMETER_SELECTORS
+from mmcil.registry import DISTILLERS, HOOKS, MODELS, PARAMETER_SELECTORS
 from mmcil.selectors import ParameterSelector
 
 
@@ -108,3 +108,9 @@ class FreezeAfterBase(ParameterSelector):
             name: torch.full(parameter.shape, context.task.index == 0)
             for name, parameter in context.model.named_parameters()
         }
+
+
+@MODELS.register_module()
+class NoBlending:
+    def __call__(self, inputs, data_samples):
+        return inputs, data_samples

@@ -1,0 +1,99 @@
+"""Decodes each training video once, since a JPEG reads many times faster than a video seeks."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+import mmcv
+import numpy as np
+from mmaction.datasets.transforms import DecordDecode, DecordInit
+from mmengine.dataset import Compose
+
+from mmcil.datasets.frame_file import FrameFile, Stamp, write_frame_file
+from mmcil.errors import require_count
+
+_FRAMES_AT_ONCE = 16
+
+
+class FrameCache:
+    """A folder with a file for each video, which runs and ranks may share.
+
+    Whoever finds a file missing, or older than its video's last change, makes it.
+
+    Args:
+        folder: Where the files go.
+        quality: Of the JPEGs, from 1 to 100.
+        short_side: Larger frames are shrunk to this. None keeps their size.
+    """
+
+    def __init__(self, folder: str, quality: int = 90, short_side: int | None = None) -> None:
+        require_count('quality', quality)
+        if quality > 100:
+            raise ValueError(f'`quality` must be 100 at most, not {quality}.')
+        if short_side is not None:
+            require_count('short_side', short_side)
+        self.folder = Path(os.path.abspath(os.path.expanduser(str(folder))))
+        self.quality = quality
+        self.short_side = short_side
+
+    def serve(self, pipeline: Compose) -> Compose:
+        """A copy of ``pipeline`` that reads the cache where it would read the video."""
+        swaps = {DecordInit: self._init, DecordDecode: _decode}
+        if not swaps.keys() <= set(map(type, pipeline.transforms)):
+            raise ValueError('it needs a training pipeline with DecordInit and DecordDecode.')
+        served = copy(pipeline)
+        served.transforms = [swaps.get(type(one), one) for one in pipeline.transforms]
+        return served
+
+    def open(self, video: str) -> FrameFile:
+        return self._current(video) or self._build(video)
+
+    def missing(self, videos: Sequence[str]) -> list[str]:
+        return [video for video in videos if self._current(video) is None]
+
+    def _current(self, video: str) -> FrameFile | None:
+        with suppress(OSError, ValueError):
+            if (frames := FrameFile(self._path(video))).stamp == _stamp(video):
+                return frames
+        return None
+
+    def _build(self, video: str) -> FrameFile:
+        # Stamped first, so that a change during decoding is noticed afterwards.
+        stamp, path = _stamp(video), self._path(video)
+        opened = DecordInit()(dict(filename=video))
+        frames = self._frames(opened['video_reader'])
+        write_frame_file(path, stamp, opened['avg_fps'], frames, self.quality)
+        return FrameFile(path)
+
+    def _frames(self, reader: Any) -> Iterator[np.ndarray]:
+        numbers = list(range(len(reader)))
+        for start in numbers[::_FRAMES_AT_ONCE]:
+            for frame in reader.get_batch(numbers[start : start + _FRAMES_AT_ONCE]).asnumpy():
+                if self.short_side is not None and min(frame.shape[:2]) > self.short_side:
+                    frame = mmcv.imrescale(frame, (np.inf, self.short_side), interpolation='area')
+                yield frame
+
+    def _path(self, video: str) -> Path:
+        # By the video's real place, so that data roots which link to it share its file.
+        identity = f'{os.path.realpath(video)} {self.quality} {self.short_side}'
+        name = hashlib.sha256(os.fsencode(identity)).hexdigest()[:32]
+        return self.folder / name[:2] / f'{name}.frames'
+
+    def _init(self, results: dict[str, Any]) -> dict[str, Any]:
+        frames = self.open(results['filename'])
+        return dict(results, video_reader=frames, total_frames=frames.count, avg_fps=frames.fps)
+
+
+def _decode(results: dict[str, Any]) -> dict[str, Any]:
+    imgs = [results['video_reader'].frame(number) for number in np.ravel(results['frame_inds'])]
+    shape = imgs[0].shape[:2]
+    return dict(results, video_reader=None, imgs=imgs, original_shape=shape, img_shape=shape)
+
+
+def _stamp(video: str) -> Stamp:
+    status = os.stat(video)
+    return Stamp(status.st_size, status.st_mtime_ns)
