@@ -1,0 +1,40 @@
+"""Each benchmark runs on its own input, and its two sides agree. Speed is not asserted."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support.launching import run
+
+pytestmark = pytest.mark.slow
+
+
+def figures(name, *flags):
+    return json.loads(run(sys.executable, f'tools/benchmarks/{name}.py', *flags).splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    'command',
+    [
+        'condense --clips 1 --steps 5',
+        'loader --clips 4',
+        'train_step --clips 1',
+        'caption --samples 8',
+    ],
+)
+def test_a_benchmark_ends_with_its_figures(command):
+    found = figures(*command.split(), '--repeats', 1)
+    assert {'speedup', 'precision', 'hardware'} <= found.keys()
+
+
+def test_scale_counts_the_work_that_it_adds():
+    found = figures('scale', '--factor', 2)
+    assert found['classes_a_task']['work']['factor'] == pytest.approx(2, abs=0.1)
+    assert found['tasks']['work']['factor'] > 2
+
+
+def test_processes_share_one_copy_of_the_memory():
+    found = figures('shared_memory', '--megabytes', 200, '--processes', 4)
+    assert found['sum_of_rss_mb'] > 3.5 * 200
+    assert found['ram_mb'] < 1.5 * 200

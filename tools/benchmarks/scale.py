@@ -1,0 +1,108 @@
+"""How time and peak memory grow with ten times the videos, classes, tasks or exemplars."""
+
+import resource
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+import harness
+import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from mmcil.apis import train
+from mmcil.config_files import load_config
+from mmcil.datasets.catalog import Catalog, Video
+from mmcil.datasets.data_root import write_data_root
+from mmcil.datasets.generated import CLASSES, write_video
+from mmcil.registry import RUNNERS
+
+CONFIG = 'framemaker/tsm_tiny_demo'
+
+
+@dataclass(frozen=True)
+class Size:
+    tasks: int = 2
+    classes_a_task: int = 2
+    videos_a_class: int = 20
+    exemplars_a_class: int = 2
+
+
+def linked_root(folder: Path, classes: int, videos_a_class: int) -> Path:
+    """Links to one video, under many names. A fifth as many again are for testing."""
+    folder = Path(mkdtemp(dir=folder))
+    write_video(folder / 'video.mp4', CLASSES[0], 0)
+    names, tested = [f'class{label}' for label in range(classes)], videos_a_class // 5
+    training, testing = [], []
+    for label, name in enumerate(names):
+        (folder / 'videos' / name).mkdir(parents=True)
+        for number in range(videos_a_class + tested):
+            path = f'{name}/{number}.mp4'
+            (folder / 'videos' / path).symlink_to(folder / 'video.mp4')
+            (testing if number < tested else training).append(Video(path, label))
+    write_data_root(folder / 'root', Catalog(names, training, testing), folder / 'videos')
+    return folder / 'root'
+
+
+def whole_run(size: Size, scratch: Path) -> harness.Figures:
+    """The work is the frames that enter a backbone: later tasks score and replay all before."""
+    frames = []
+
+    def count(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+        if isinstance(module, torch.nn.Conv2d) and module.in_channels == 3:
+            frames.append(len(inputs[0]))
+
+    register_module_forward_pre_hook(count)
+    root = linked_root(scratch, size.tasks * size.classes_a_task, size.videos_a_class)
+    options = dict(
+        scenario=dict(base=size.classes_a_task, increment=size.classes_a_task),
+        train_cfg=dict(epochs_per_task=1, base_task=dict(epochs=1)),
+        memory=dict(per_class=size.exemplars_a_class, condenser=dict(iters=2)),
+    )
+    job = partial(train, CONFIG, data_root=root, work_dir=root / 'run', cfg_options=options)
+    return dict(seconds=harness.timed(job)[0], work=sum(frames), peak_mb=_peak_mb())
+
+
+def start_up(lines: int, scratch: Path) -> harness.Figures:
+    """Everything between the imports and the first task, with SSv2's 174 classes."""
+    root = linked_root(scratch, 174, -(-lines // 174))
+    options = dict(data_root=str(root), work_dir=str(root / 'run'))
+    cfg = load_config(CONFIG, dict(options, scenario=dict(base=84, increment=10)))
+    seconds, _ = harness.timed(lambda: RUNNERS.build(cfg).train_loop)
+    return dict(seconds=seconds, work=lines, peak_mb=_peak_mb())
+
+
+def _peak_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
+    def alone(job: Callable[..., harness.Figures], size: Any) -> harness.Figures:
+        """In a process of its own, whose peak is then the job's."""
+        with ProcessPoolExecutor(1, get_context('spawn')) as pool:
+            return pool.submit(job, size, scratch).result()
+
+    def growth(small: harness.Figures, large: harness.Figures) -> harness.Figures:
+        return {
+            key: dict(small=small[key], large=large[key], factor=large[key] / small[key])
+            for key in small
+        }
+
+    small = alone(whole_run, Size())
+    rows = {
+        name: growth(small, alone(whole_run, replace(Size(), **{name: args.factor * value})))
+        for name, value in vars(Size()).items()
+    }
+    lists = [alone(start_up, lines) for lines in (17_000, args.factor * 17_000)]
+    return dict(rows, start_up=growth(*lists))
+
+
+if __name__ == '__main__':
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument('--factor', type=harness.count, default=10, help='in place of ten')
+    harness.run(parser, benchmark)
