@@ -1,4 +1,4 @@
-# Sized for 2 cores: few condensing steps, at ten times the paper's rates.
+# Sized for 2 cores: few condensing steps, under the fast schedule.
 _base_ = [
     '../_base_/datasets/jhmdb.py',
     '../_base_/scenarios/jhmdb_5x2.py',
@@ -15,9 +15,12 @@ memory = dict(
     condenser=dict(
         type='mmcil.FrameCondenser',
         prompt='instance',
-        iters=15,
-        weight_lr=0.1,
-        prompt_lr=0.01,
+        iters=20,
+        weight_lr=0.5,
+        prompt_lr=0.02,
+        momentum=0.6,
+        lr_decay='cosine',
+        mix_iters=4,
         batch_size=2,
     ),
     # From TCD, and not in the paper. So short a schedule leaves the head tilted to new classes.

@@ -9,5 +9,13 @@ memory = dict(
     type='mmcil.ExemplarBuffer',
     per_class=8,
     sampler=dict(type='mmcil.Herding'),
-    condenser=dict(type='mmcil.FrameCondenser', iters=40, weight_lr=0.1, prompt_lr=0.05),
+    condenser=dict(
+        type='mmcil.FrameCondenser',
+        iters=40,
+        weight_lr=0.5,
+        prompt_lr=0.05,
+        momentum=0.6,
+        lr_decay='cosine',
+        mix_iters=4,
+    ),
 )
