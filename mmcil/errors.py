@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from os import PathLike
 from traceback import extract_tb
+from typing import TypeGuard
 
 
 class UserError(Exception):
@@ -31,20 +33,26 @@ def require_count(name: str, value: object, minimum: int = 1) -> None:
 
 def require_amount(name: str, value: object) -> None:
     """Reject a constructor argument that is not a finite number of at least 0."""
-    if not isinstance(value, int | float) or not 0 <= value < float('inf'):
+    if not _is_number(value) or not 0 <= value < float('inf'):
         raise ValueError(f'`{name}` must be a number, 0 or more, not {value!r}.')
 
 
 def require_positive(name: str, value: object) -> None:
     """Reject a constructor argument that is not a finite number above 0."""
-    if not isinstance(value, int | float) or not 0 < value < float('inf'):
+    if not _is_number(value) or not 0 < value < float('inf'):
         raise ValueError(f'`{name}` must be a number above 0, not {value!r}.')
 
 
 def require_share(name: str, value: object) -> None:
     """Reject a constructor argument that is not a number from 0 to 1."""
-    if not isinstance(value, int | float) or not 0 <= value <= 1:
+    if not _is_number(value) or not 0 <= value <= 1:
         raise ValueError(f'`{name}` must be a number from 0 to 1, not {value!r}.')
+
+
+def require_path(name: str, value: object) -> None:
+    """Reject a constructor argument that is not a path."""
+    if not isinstance(value, str | PathLike) or not value:
+        raise ValueError(f'`{name}` must be a path, not {value!r}.')
 
 
 def require_names(name: str, value: object, minimum: int = 1) -> None:
@@ -58,6 +66,11 @@ def require_choice(name: str, value: object, *choices: object) -> None:
     """Reject a constructor argument that is none of ``choices``."""
     if value not in choices:
         raise ValueError(f'`{name}` must be {" or ".join(map(repr, choices))}, not {value!r}.')
+
+
+def _is_number(value: object) -> TypeGuard[float]:
+    """Whoever writes False means "off", which 0 need not be."""
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:

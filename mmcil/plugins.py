@@ -5,6 +5,7 @@ import mmcil.registry  # isort: skip
 import mmcil.datasets.caption_list
 import mmcil.datasets.caption_transforms
 import mmcil.datasets.five_crop
+import mmcil.datasets.ordered_decode
 import mmcil.datasets.video_list
 import mmcil.distillers.alignment_style
 import mmcil.distillers.ewc

@@ -14,9 +14,8 @@ from mmaction.datasets.transforms import DecordDecode, DecordInit
 from mmengine.dataset import Compose
 
 from mmcil.datasets.frame_file import FrameFile, Stamp, write_frame_file
-from mmcil.errors import require_count
-
-_FRAMES_AT_ONCE = 16
+from mmcil.datasets.ordered_decode import OrderedDecode, frames_in_order, with_frames
+from mmcil.errors import require_count, require_path
 
 
 class FrameCache:
@@ -31,22 +30,26 @@ class FrameCache:
     """
 
     def __init__(self, folder: str, quality: int = 90, short_side: int | None = None) -> None:
+        require_path('folder', folder)
         require_count('quality', quality)
         if quality > 100:
             raise ValueError(f'`quality` must be 100 at most, not {quality}.')
         if short_side is not None:
             require_count('short_side', short_side)
-        self.folder = Path(os.path.abspath(os.path.expanduser(str(folder))))
+        self.folder = Path(os.path.abspath(os.path.expanduser(folder)))
         self.quality = quality
         self.short_side = short_side
 
     def serve(self, pipeline: Compose) -> Compose:
         """A copy of ``pipeline`` that reads the cache where it would read the video."""
-        swaps = {DecordInit: self._init, DecordDecode: _decode}
-        if not swaps.keys() <= set(map(type, pipeline.transforms)):
-            raise ValueError('it needs a training pipeline with DecordInit and DecordDecode.')
+        swaps = {DecordInit: self._init, DecordDecode: _decode, OrderedDecode: _decode}
         served = copy(pipeline)
         served.transforms = [swaps.get(type(one), one) for one in pipeline.transforms]
+        if self._init not in served.transforms or _decode not in served.transforms:
+            raise ValueError(
+                'it needs a training pipeline with DecordInit, and with mmcil.OrderedDecode '
+                'or DecordDecode.'
+            )
         return served
 
     def open(self, video: str) -> FrameFile:
@@ -70,12 +73,11 @@ class FrameCache:
         return FrameFile(path)
 
     def _frames(self, reader: Any) -> Iterator[np.ndarray]:
-        numbers = list(range(len(reader)))
-        for start in numbers[::_FRAMES_AT_ONCE]:
-            for frame in reader.get_batch(numbers[start : start + _FRAMES_AT_ONCE]).asnumpy():
-                if self.short_side is not None and min(frame.shape[:2]) > self.short_side:
-                    frame = mmcv.imrescale(frame, (np.inf, self.short_side), interpolation='area')
-                yield frame
+        for decoded in frames_in_order(reader, len(reader)):
+            frame = decoded.asnumpy()
+            if self.short_side is not None and min(frame.shape[:2]) > self.short_side:
+                frame = mmcv.imrescale(frame, (np.inf, self.short_side), interpolation='area')
+            yield frame
 
     def _path(self, video: str) -> Path:
         # By the video's real place, so that data roots which link to it share its file.
@@ -90,8 +92,7 @@ class FrameCache:
 
 def _decode(results: dict[str, Any]) -> dict[str, Any]:
     imgs = [results['video_reader'].frame(number) for number in np.ravel(results['frame_inds'])]
-    shape = imgs[0].shape[:2]
-    return dict(results, video_reader=None, imgs=imgs, original_shape=shape, img_shape=shape)
+    return with_frames(results, imgs)
 
 
 def _stamp(video: str) -> Stamp:

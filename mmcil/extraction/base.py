@@ -54,7 +54,7 @@ class Extractor(nn.Module, ABC):
                 out_of_bound_opt='repeat_last',
                 test_mode=True,
             ),
-            dict(type='DecordDecode'),
+            dict(type='mmcil.OrderedDecode'),
             dict(type='Resize', scale=(-1, short_side), interpolation=interpolation),
             dict(type='CenterCrop', crop_size=crop_size[::-1]),
             dict(type='FormatShape', input_format='NCTHW'),

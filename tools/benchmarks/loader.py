@@ -61,6 +61,11 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
     seconds = harness.time_in_turn(jobs, args.repeats, time.process_time)
     clips = {name: torch.stack(job()).float() for name, job in jobs.items()}
 
+    # In some AVIs the stock pipeline seeks to the wrong frames. This one gets the right ones.
+    in_order = Compose([*STOCK_PIPELINE[:2], dict(type='mmcil.OrderedDecode'), *STOCK_PIPELINE[3:]])
+    reference = load([replace(sample, pipeline=in_order) for sample in samples], epochs)
+    clips['reference'] = torch.stack(reference).float()
+
     def difference(one: str, other: str) -> float:
         return (clips[one] - clips[other]).abs().mean().item()
 
@@ -70,8 +75,9 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
         harness.compare(seconds['baseline'], seconds['ours'], count),
         without_cache=harness.compare(seconds['baseline'], seconds['uncached'], count),
         precision=dict(baseline='uint8', ours='uint8'),
-        agreement=harness.agreement('mean grey levels', difference('ours', 'baseline'), 5)
+        agreement=harness.agreement('mean grey levels', difference('ours', 'reference'), 5)
         | harness.agreement('those from JPEG alone', difference('ours', 'uncached'), 3),
+        grey_levels_from_stock_seeking=difference('baseline', 'reference'),
         cache=dict(
             videos=len(videos),
             frames=frames,

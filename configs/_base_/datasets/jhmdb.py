@@ -4,7 +4,7 @@ data_root = 'data/jhmdb'
 train_pipeline = [
     dict(type='DecordInit'),
     dict(type='SampleFrames', clip_len=1, num_clips=8),
-    dict(type='DecordDecode'),
+    dict(type='mmcil.OrderedDecode'),
     dict(type='Resize', scale=(-1, 128)),
     dict(type='MultiScaleCrop', input_size=112, scales=(1, 0.875, 0.75), num_fixed_crops=13),
     dict(type='Resize', scale=(112, 112), keep_ratio=False),
@@ -16,7 +16,7 @@ train_pipeline = [
 val_pipeline = [
     dict(type='DecordInit'),
     dict(type='SampleFrames', clip_len=1, num_clips=8, test_mode=True),
-    dict(type='DecordDecode'),
+    dict(type='mmcil.OrderedDecode'),
     dict(type='Resize', scale=(-1, 128)),
     dict(type='CenterCrop', crop_size=112),
     dict(type='FormatShape', input_format='NCHW'),

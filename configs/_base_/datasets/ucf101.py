@@ -4,7 +4,7 @@ data_root = 'data/ucf101'
 train_pipeline = [
     dict(type='DecordInit'),
     dict(type='SampleFrames', clip_len=1, num_clips=8),
-    dict(type='DecordDecode'),
+    dict(type='mmcil.OrderedDecode'),
     # The lazy steps only work out a box, which Fuse then cuts and resizes once.
     dict(type='Resize', scale=(-1, 256), lazy=True),
     dict(
@@ -24,7 +24,7 @@ train_pipeline = [
 val_pipeline = [
     dict(type='DecordInit'),
     dict(type='SampleFrames', clip_len=1, num_clips=8, test_mode=True),
-    dict(type='DecordDecode'),
+    dict(type='mmcil.OrderedDecode'),
     dict(type='Resize', scale=(-1, 256)),
     dict(type='CenterCrop', crop_size=224),
     dict(type='FormatShape', input_format='NCHW'),
@@ -33,7 +33,7 @@ val_pipeline = [
 test_pipeline = [
     dict(type='DecordInit'),
     dict(type='SampleFrames', clip_len=1, num_clips=8, test_mode=True),
-    dict(type='DecordDecode'),
+    dict(type='mmcil.OrderedDecode'),
     dict(type='Resize', scale=(-1, 256)),
     dict(type='mmcil.FiveCrop', crop_size=224),
     dict(type='FormatShape', input_format='NCHW'),

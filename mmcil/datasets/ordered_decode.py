@@ -1,0 +1,37 @@
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from mmaction.datasets.transforms import DecordDecode
+from mmcv.transforms import BaseTransform
+
+from mmcil.registry import TRANSFORMS
+
+
+@TRANSFORMS.register_module()
+class OrderedDecode(BaseTransform):
+    """MMAction2's ``DecordDecode``, but an AVI is read from its start.
+
+    An AVI stores no time for a frame, and where decord seeks in one it may land anywhere. In
+    HMDB51's it lands a few frames early, or back at the start. Other files are sought as usual.
+    """
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        if not str(results['filename']).lower().endswith('.avi'):
+            return DecordDecode().transform(results)
+        numbers = np.ravel(results['frame_inds']).tolist()
+        frames = frames_in_order(results['video_reader'], max(numbers) + 1)
+        kept = {number: frame.asnumpy() for number, frame in enumerate(frames) if number in numbers}
+        # Copies, since a repeated frame would be flipped twice in place.
+        return with_frames(results, [kept[number].copy() for number in numbers])
+
+
+def frames_in_order(reader: Any, count: int) -> Iterator[Any]:
+    """The first frames of a decord reader that has not been used, with no seeking."""
+    return (reader.next() for _ in range(count))
+
+
+def with_frames(results: dict[str, Any], imgs: list[np.ndarray]) -> dict[str, Any]:
+    """What a decoding transform returns."""
+    shape = imgs[0].shape[:2]
+    return dict(results, video_reader=None, imgs=imgs, original_shape=shape, img_shape=shape)
