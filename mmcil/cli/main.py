@@ -30,4 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print('\nInterrupted.', file=sys.stderr)
         return 130
+    if 'RANK' in os.environ:
+        from mmcil.runtime.ranks import leave_group
+
+        leave_group()
     return 0

@@ -2,7 +2,7 @@ from torch import Tensor
 
 from mmcil.distillers.base import Distiller
 from mmcil.distillers.positions import paired_outputs
-from mmcil.errors import require_amount, require_positive
+from mmcil.errors import UserError, require_amount, require_positive
 from mmcil.models.captioning.glossary import require_lasting_words
 from mmcil.registry import DISTILLERS
 from mmcil.structures import Step, TaskContext
@@ -41,6 +41,8 @@ class LwF(Distiller):
 
     def begin_task(self, context: TaskContext) -> None:
         require_lasting_words(context.model, self)
+        if self.mask is None and hasattr(context.model, 'step_mask'):
+            raise UserError("LwF would distil the captions' padding. Give it mask='step_mask'.")
 
     def __call__(self, step: Step) -> dict[str, Tensor]:
         if step.teacher is None:

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from mmcil.errors import UserError
 from mmcil.structures import Step
 
 
@@ -19,4 +20,6 @@ def paired_outputs(step: Step, layer: str, mask: str | None) -> tuple[Tensor, Te
     teacher = by_position(step.teacher[layer])
     student = by_position(step.student[layer])[..., : teacher.shape[-1]]
     counts = teacher.new_ones(teacher.shape[:2]) if mask is None else step.student[mask].flatten(1)
+    if counts.shape != teacher.shape[:2]:
+        raise UserError(f'Layer {mask!r} cannot mask {layer!r}: it needs one number a position.')
     return student, teacher, counts

@@ -72,9 +72,9 @@ class Teacher:
                 answers[name] = torch.cat([answers[name], stacked]) if name in answers else stacked
 
         summaries: dict[str, dict[str, Tensor]] = {key: {} for key in rows}
-        for (key, name), tensor in answers.items():
+        for (key, part), tensor in answers.items():
             if key in rows:
-                summaries[key][name] = tensor_rows(tensor, [order.index(row) for row in rows[key]])
+                summaries[key][part] = tensor_rows(tensor, [order.index(row) for row in rows[key]])
         return summaries
 
     @torch.no_grad()

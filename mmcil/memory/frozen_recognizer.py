@@ -30,6 +30,10 @@ class FrozenRecognizer:
         )
         if self._is_plain:
             use_channels_last(model.backbone)
+            # A block that ran again in the backward pass would shift by another length.
+            for module in model.backbone.modules():
+                if hasattr(module, 'with_cp'):
+                    module.with_cp = False
         preprocessor = model.data_preprocessor
         std = getattr(preprocessor, 'std', torch.ones(3, device=preprocessor.device))
         self.pixel_std: Tensor = (std.flip(0) if preprocessor.to_rgb else std).reshape(-1, 1, 1)
@@ -40,8 +44,9 @@ class FrozenRecognizer:
         The F frames are first stretched to ``length``, as they are for replay.
         """
         model, length = self._model, length or clips.shape[1]
+        is_one_clip = length == getattr(model.backbone, 'num_segments', length)
         with self.precision.autocast():
-            if self._is_plain and clips.shape[1] == 1:
+            if self._is_plain and is_one_clip and clips.shape[1] == 1:
                 maps = still_maps(model.backbone, self._normalised(clips)[:, 0], length)
                 return model.cls_head.frame_features(maps, length).mean(dim=1)
             return clip_features(model, self._normalised(stretch(clips, length)))

@@ -33,10 +33,12 @@ def join_group(backend: str = 'nccl', timeout: float = _TIMEOUT_SECONDS) -> None
     else:
         backend = 'gloo'
     dist.init_process_group(backend, timeout=timedelta(seconds=timeout))
-    atexit.register(_leave_group)
+    if backend == 'gloo':
+        atexit.register(leave_group)
 
 
-def _leave_group() -> None:
+def leave_group() -> None:
+    """Under NCCL only after success: it waits for the others, which wait for a failed rank."""
     if is_distributed():
         dist.destroy_process_group()
 

@@ -52,6 +52,9 @@ class FgSS(ParameterSelector):
         require_lasting_words(model, self)
         with config_key('selectors'):
             require_layers(model, self.frozen)
+            for name in self.frozen:
+                if not list(model.get_submodule(name).parameters()):
+                    raise ValueError(f'{name!r} has no weights to freeze.')
         frozen = {one for name in self.frozen for one in model.get_submodule(name).parameters()}
         linear = {layer.weight for layer in model.modules() if isinstance(layer, _LINEAR_LAYERS)}
 

@@ -21,6 +21,8 @@ BACKBONES = dict(
     ours=(TSM, 512, 8, 1),
     stock=(dict(TSM, type='ResNetTSM'), 512, 8, 1),
     bottlenecks=(dict(TSM, depth=50, **SMALL), 512, 8, 1),
+    recomputed=(dict(TSM, depth=50, with_cp=True, **SMALL), 512, 8, 1),
+    two_clips_in_one=(dict(TSM, **SMALL), 128, 16, 16),
     whole_blocks_shifted=(dict(TSM, shift_place='block', **SMALL), 128, 8, 1),
     long_clips=(dict(TSM, num_segments=16, **SMALL), 128, 16, 1),
     two_frames=(dict(TSM, num_segments=2, **SMALL), 128, 2, 1),
@@ -73,6 +75,8 @@ def test_features_and_gradients_equal_the_models_own(name):
     frames = (255 * torch.rand(2, 1, 3, 32, 32)).requires_grad_()
     fast = frozen.features(frames, length)
     assert stem_pixels == [stem_frames * frames.numel()]
+    for module in model.modules():
+        module.with_cp = False
     plain = plain_features(model, frames.repeat(1, length, 1, 1, 1))
     assert difference(fast, plain) < 1e-5
     slopes = [torch.autograd.grad(one.square().sum(), frames)[0] for one in (fast, plain)]

@@ -5,16 +5,18 @@ and those travel one frame with each shift. So the stem sees 1 frame, the first 
 next 5, and the middle one stands for all that are still equal.
 """
 
+from typing import Any
+
 import torch
 from mmaction.models.backbones import ResNet
 from mmaction.models.backbones import ResNetTSM as StockResNetTSM
 from mmaction.models.backbones.resnet_tsm import TemporalShift
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmcil.models.backbones.resnet_tsm import ResNetTSM
 
 
-def is_plain_resnet(backbone: nn.Module) -> bool:
+def is_plain_resnet(backbone: Any) -> bool:
     """Whether shifts are all that carries anything from one frame to another."""
     if type(backbone) in (ResNetTSM, StockResNetTSM):
         if backbone.non_local_cfg or backbone.temporal_pool:

@@ -1,5 +1,6 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -8,7 +9,14 @@ from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from mmcil.errors import UserError, require_amount, require_choice, require_count, require_share
+from mmcil.errors import (
+    UserError,
+    require_amount,
+    require_choice,
+    require_count,
+    require_path,
+    require_share,
+)
 from mmcil.models.captioning.beam_search import BeamSearch
 from mmcil.models.captioning.contrastive_attention import contrastive_attention_loss, draw_negatives
 from mmcil.models.captioning.decoder import Decoder
@@ -57,7 +65,7 @@ class SGNCaptioner(BaseModel, TaskAware):
         embed_dim: int = 300,
         hidden_dim: int = 512,
         pretrained: str | None = None,
-        glossary: Mapping[str, Any] | None = None,
+        glossary: Mapping[str, Any] = MappingProxyType({}),
         max_words: int = 15,
         phrase_dropout: float = 0.1,
         suppress_threshold: float | None = 0.2,
@@ -71,7 +79,12 @@ class SGNCaptioner(BaseModel, TaskAware):
         require_count('hidden_dim', hidden_dim)
         require_count('max_words', max_words)
         require_share('phrase_dropout', phrase_dropout)
-        require_share('suppress_threshold', suppress_threshold or 0)
+        if pretrained is not None:
+            require_path('pretrained', pretrained)
+        if suppress_threshold is not None:
+            require_share('suppress_threshold', suppress_threshold)
+        if not isinstance(glossary, Mapping):
+            raise TypeError('to switch the glossary off, set `model.glossary.ensemble=False`.')
         require_share('structured_dropout', structured_dropout)
         require_amount('attention_loss_weight', attention_loss_weight)
         require_choice('reduction', reduction, 'mean', 'sum')
@@ -82,7 +95,7 @@ class SGNCaptioner(BaseModel, TaskAware):
         self.reduction = reduction
         self.beam_search = BeamSearch(**(beam_search or {}))
 
-        self.glossary = Glossary(**(glossary or {}))
+        self.glossary = Glossary(**glossary)
         self.embedding = GrowingEmbedding(embed_dim)
         self.frame_encoder = FrameEncoder(feature_dims, embed_dim, gumbel_temperature)
         self.phrase_encoder = PhraseEncoder(
