@@ -53,6 +53,17 @@ def loaded(source, depth=18, **arguments):
     return backbone
 
 
+@pytest.mark.parametrize('place', ['blockres', 'block'])
+def test_training_gives_the_stock_backbones_weight_gradients(place):
+    ours, theirs = (kind(18, shift_place=place).double() for kind in (ResNetTSM, StockResNetTSM))
+    theirs.load_state_dict(ours.state_dict())
+    frames = torch.randn(8, 3, 64, 64, dtype=torch.float64)
+    for backbone in (ours, theirs):
+        backbone(frames).square().sum().backward()
+    for one, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+        torch.testing.assert_close(one.grad, other.grad)
+
+
 def test_outputs_and_gradients_are_the_stock_backbones(resnet18, stock):
     frames = torch.randn(16, 3, 32, 32, dtype=torch.float64, requires_grad=True)
     outcomes = []

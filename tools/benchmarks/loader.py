@@ -2,10 +2,12 @@
 
 import time
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from os.path import getsize
 from pathlib import Path
+from statistics import fmean
 
 import cv2
 import harness
@@ -31,13 +33,14 @@ STOCK_PIPELINE = [
 ]
 
 
-def load(samples: list[Sample], epochs: int) -> list[torch.Tensor]:
-    """An epoch's key fixes the frames, the crop and the flip, so both sides draw alike."""
-    loader, clips = Loaders(dict(batch_size=8, pin_memory=False)).for_training(samples), []
+def load(samples: list[Sample], pipeline: Compose, epochs: int) -> Iterator[torch.Tensor]:
+    """An epoch's key fixes the frames, the crop and the flip, so all pipelines draw alike."""
+    samples = [replace(sample, pipeline=pipeline) for sample in samples]
+    loader = Loaders(dict(batch_size=8, pin_memory=False)).for_training(samples)
     for epoch in range(epochs):
         loader.sampler.key = (epoch,)
-        clips += [clip for batch in loader for clip in batch['inputs']]
-    return clips
+        for batch in loader:
+            yield from batch['inputs']
 
 
 def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
@@ -54,22 +57,22 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
     own = samples[0].pipeline
     pipelines = dict(baseline=Compose(STOCK_PIPELINE), uncached=own, ours=cache.serve(own))
     epochs = -(-args.clips // len(samples))
-    jobs = {
-        name: partial(load, [replace(sample, pipeline=pipeline) for sample in samples], epochs)
-        for name, pipeline in pipelines.items()
-    }
+
+    def drain(pipeline: Compose) -> int:
+        return sum(1 for _ in load(samples, pipeline, epochs))
+
+    jobs = {name: partial(drain, pipeline) for name, pipeline in pipelines.items()}
     seconds = harness.time_in_turn(jobs, args.repeats, time.process_time)
-    clips = {name: torch.stack(job()).float() for name, job in jobs.items()}
 
     # In some AVIs the stock pipeline seeks to the wrong frames. This one gets the right ones.
-    in_order = Compose([*STOCK_PIPELINE[:2], dict(type='mmcil.OrderedDecode'), *STOCK_PIPELINE[3:]])
-    reference = load([replace(sample, pipeline=in_order) for sample in samples], epochs)
-    clips['reference'] = torch.stack(reference).float()
+    in_order = [*STOCK_PIPELINE[:2], dict(type='mmcil.OrderedDecode'), *STOCK_PIPELINE[3:]]
+    pipelines['reference'] = Compose(in_order)
 
-    def difference(one: str, other: str) -> float:
-        return (clips[one] - clips[other]).abs().mean().item()
+    def difference(*names: str) -> float:
+        pairs = zip(*(load(samples, pipelines[name], epochs) for name in names), strict=True)
+        return fmean((one.float() - other).abs().mean().item() for one, other in pairs)
 
-    count, frames = len(clips['ours']), sum(file.count for file in files)
+    count, frames = epochs * len(samples), sum(file.count for file in files)
     cached_bytes = sum(getsize(file.path) for file in files)
     return dict(
         harness.compare(seconds['baseline'], seconds['ours'], count),

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from mmaction.models.backbones.resnet_tsm import TemporalShift
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 
 def use_channels_last(network: nn.Module) -> None:
@@ -14,7 +15,24 @@ def use_channels_last(network: nn.Module) -> None:
         if isinstance(module, nn.Conv2d):
             module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         elif isinstance(module, TemporalShift):
-            module.shift = temporal_shift
+            module.__class__ = _LeanShift
+
+
+class _LeanShift(TemporalShift):
+    """In training it keeps no shifted copy, and shifts again in the backward pass."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        arguments = (self.num_segments, self.shift_div)
+        shifted = temporal_shift(maps, *arguments)
+        if not self.training:
+            return self.net(shifted)
+        # The hooks outlive this call, so they must not hold `shifted`.
+        shifted_id, source = id(shifted), maps.detach()
+        with saved_tensors_hooks(
+            lambda saved: None if id(saved) == shifted_id else saved.detach(),
+            lambda kept: temporal_shift(source, *arguments) if kept is None else kept,
+        ):
+            return self.net(shifted)
 
 
 def temporal_shift(maps: Tensor, num_segments: int, shift_div: int) -> Tensor:
