@@ -83,11 +83,9 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
         stored = baseline.features(to_pixels(frames).float())
         return feature_errors(stored, baseline.features(clips)).mean().item()
 
-    # The same few steps on both sides, with both passes of Eq. 7.
-    fast = cfg.memory.condenser
-    if torch.cuda.is_available():
-        fast.batch_size = len(clips)
-    same = dict(iters=_TIMED_STEPS, batch_size=fast.batch_size)
+    # The same batch and the same few steps on both sides, with both passes of Eq. 7.
+    fast = dict(cfg.memory.condenser, batch_size=len(clips))
+    same = dict(iters=_TIMED_STEPS, batch_size=len(clips))
     jobs = {name: partial(ours, name, **same) for name in precisions}
     jobs['baseline'] = partial(baseline.condense, clips, labels, _TIMED_STEPS)
     seconds = harness.time_in_turn(jobs, args.repeats)
