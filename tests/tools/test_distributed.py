@@ -121,6 +121,15 @@ def test_ranks_end_each_task_with_equal_weights_and_memory(two_ranks):
     assert len(files(two_ranks / 'memory')) == 6
 
 
+def test_ranks_fill_the_frame_cache_as_one_process_does(data_root, tmp_path):
+    options = ['--cfg-options', 'scenario.max_tasks=1', f'frame_cache.folder={tmp_path}/two']
+    output = run(*training(TINY, 2, data_root, tmp_path / 'run', *options))
+    assert output.count('The frame cache will take') == 1
+    alone = {'scenario.max_tasks': 1, 'frame_cache.folder': str(tmp_path / 'one')}
+    train_tiny(data_root, tmp_path / 'alone', alone)
+    assert files(tmp_path / 'two') == files(tmp_path / 'one') != {}
+
+
 def test_a_killed_run_resumes_bit_for_bit(killed, two_ranks, data_root, tmp_path):
     folder = shutil.copytree(killed, tmp_path / 'run')
     assert 'Resuming after epoch 1' in run(*training(TINY, 2, data_root, folder, '--resume'))

@@ -23,6 +23,8 @@ from mmcil.datasets.generated import CLASSES, write_video
 from mmcil.registry import RUNNERS
 
 CONFIG = 'framemaker/tsm_tiny_demo'
+# Or MMEngine would warn, in each process that is started here.
+SPAWNED = {'env_cfg.mp_cfg.mp_start_method': 'spawn'}
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def whole_run(size: Size, scratch: Path) -> harness.Figures:
     register_module_forward_pre_hook(count)
     root = linked_root(scratch, size.tasks * size.classes_a_task, size.videos_a_class)
     options = dict(
+        SPAWNED,
         scenario=dict(base=size.classes_a_task, increment=size.classes_a_task),
         train_cfg=dict(epochs_per_task=1, base_task=dict(epochs=1)),
         memory=dict(per_class=size.exemplars_a_class, condenser=dict(iters=2)),
@@ -71,7 +74,7 @@ def whole_run(size: Size, scratch: Path) -> harness.Figures:
 def start_up(lines: int, scratch: Path) -> harness.Figures:
     """Everything between the imports and the first task, with SSv2's 174 classes."""
     root = linked_root(scratch, 174, -(-lines // 174))
-    options = dict(data_root=str(root), work_dir=str(root / 'run'))
+    options = dict(SPAWNED, data_root=str(root), work_dir=str(root / 'run'))
     cfg = load_config(CONFIG, dict(options, scenario=dict(base=84, increment=10)))
     seconds, _ = harness.timed(lambda: RUNNERS.build(cfg).train_loop)
     return dict(seconds=seconds, work=lines, peak_mb=_peak_mb())
