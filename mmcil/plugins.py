@@ -7,11 +7,17 @@ import mmcil.datasets.caption_transforms
 import mmcil.datasets.five_crop
 import mmcil.datasets.ordered_decode
 import mmcil.datasets.video_list
+import mmcil.distillers.activation_maps
 import mmcil.distillers.alignment_style
 import mmcil.distillers.ewc
+import mmcil.distillers.less_forget
 import mmcil.distillers.lwf
+import mmcil.distillers.margin_ranking
+import mmcil.distillers.orthogonality
 import mmcil.distillers.output_contrast
 import mmcil.distillers.pod
+import mmcil.distillers.sigmoid
+import mmcil.distillers.time_channel
 import mmcil.engine.loop
 import mmcil.engine.runner
 import mmcil.evaluation.accuracy
@@ -21,9 +27,18 @@ import mmcil.extraction.frames
 import mmcil.memory.exemplar_buffer
 import mmcil.memory.frame_condenser
 import mmcil.memory.herding
+import mmcil.memory.nearest_to_mean
+import mmcil.memory.random_sampling
+import mmcil.models.backbones.resnet_3d
 import mmcil.models.backbones.resnet_tsm
+import mmcil.models.backbones.timm_frames
 import mmcil.models.captioning.sgn
 import mmcil.models.heads.cosine
+import mmcil.models.heads.distance
 import mmcil.models.heads.linear
+import mmcil.models.heads.multi_proxy
+import mmcil.models.losses.nca
+import mmcil.models.losses.sigmoid
 import mmcil.scenarios.class_incremental
-import mmcil.selectors.fgss  # noqa: F401
+import mmcil.selectors.fgss
+import mmcil.selectors.fixed_old_rows

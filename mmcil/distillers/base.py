@@ -6,6 +6,8 @@ from torch import Tensor
 from mmcil.errors import require_choice
 from mmcil.structures import Part, Step
 
+RESNET_STAGES = tuple(f'backbone.layer{stage}' for stage in (1, 2, 3, 4))
+
 
 class Distiller(Part, ABC):
     """Maps one training step to extra losses.

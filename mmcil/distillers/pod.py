@@ -5,12 +5,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from mmcil.distillers.base import Distiller
-from mmcil.errors import require_amount
+from mmcil.distillers.base import RESNET_STAGES, Distiller
+from mmcil.errors import require_amount, require_names
 from mmcil.registry import DISTILLERS
 from mmcil.structures import Step
-
-_RESNET_STAGES = tuple(f'backbone.layer{stage}' for stage in (1, 2, 3, 4))
 
 
 @DISTILLERS.register_module()
@@ -30,14 +28,13 @@ class PODDistiller(Distiller):
 
     def __init__(
         self,
-        stages: Sequence[str] = _RESNET_STAGES,
+        stages: Sequence[str] = RESNET_STAGES,
         features: str = 'cls_head.pool',
         spatial_weight: float = 3.0,
         flat_weight: float = 1.0,
         samples: str = 'all',
     ) -> None:
-        if isinstance(stages, str) or not stages:
-            raise ValueError(f'`stages` must be a list of layer names, not {stages!r}.')
+        require_names('stages', stages)
         require_amount('spatial_weight', spatial_weight)
         require_amount('flat_weight', flat_weight)
         super().__init__([*stages, features], samples)

@@ -1,10 +1,9 @@
-from pathlib import Path
-
 import torch
 from torch import Tensor
 
-from mmcil.errors import UserError, did_you_mean, require_count
+from mmcil.errors import require_count
 from mmcil.extraction.base import Extractor
+from mmcil.models.timm_networks import preprocessing_of, timm_network
 from mmcil.registry import EXTRACTORS
 
 
@@ -26,29 +25,10 @@ class FrameExtractor(Extractor):
         rows: int = 20,
         size: int | None = None,
     ) -> None:
-        # Seconds that only extraction should spend.
-        import timm
-
-        if not model.startswith(('hf-hub:', 'hf_hub:')) and not timm.is_model(model):
-            raise ValueError(
-                f'timm has no model {model!r}.{did_you_mean(model, timm.list_models())}'
-            )
         if size is not None:
             require_count('size', size)
-        file = (
-            dict(file=str(Path(pretrained).expanduser())) if isinstance(pretrained, str) else None
-        )
-        try:
-            network = timm.create_model(
-                model, pretrained=bool(pretrained), pretrained_cfg_overlay=file, num_classes=0
-            )
-        except Exception as error:  # From the hub's HTTP library of the day, or from any loader.
-            raise UserError(
-                f'Cannot load the weights of {model} ({type(error).__name__}: '
-                f'{" ".join(str(error).split())[:300]}). Check the name and the network, '
-                'or give a file of its weights as `pretrained`.'
-            ) from error
-        data = timm.data.resolve_model_data_config(network)
+        network = timm_network(model, pretrained)
+        data = preprocessing_of(network)
         height, width = (size, size) if size else data['input_size'][1:]
         super().__init__(
             rows,

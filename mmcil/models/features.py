@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from mmengine.model import BaseModel
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mmcil.structures import Batch, Sample, TaskContext
 
@@ -27,6 +28,14 @@ def extract_features(context: TaskContext, samples: Sequence[Sample], descriptio
         return clip_features(context.model, inputs).cpu().numpy()
 
     return torch.from_numpy(np.stack(context.map_batches(extract, samples, description)))
+
+
+def new_class_features(context: TaskContext) -> list[Tensor]:
+    """The ``[N, C]`` unit features of each new class's videos, to imprint its row from."""
+    labels = context.task.new_labels
+    samples = [sample for sample in context.plain_samples if sample.label in labels]
+    units, own = normalize(extract_features(context, samples, 'imprinting')), labels_of(samples)
+    return [units[own == label] for label in labels]
 
 
 def labels_of(samples: Sequence[Sample]) -> Tensor:

@@ -1,9 +1,10 @@
 """Reads named layers through forward hooks, so that stock models need no subclass."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
 from mmcil.errors import UserError, did_you_mean
@@ -45,6 +46,36 @@ def read_layers(
         yield outputs
     if silent := [name for name in names if name not in outputs]:
         raise UserError(f'Layer {silent[0]!r} cannot be distilled: the model never calls it.')
+
+
+def layer_gradients(
+    model: nn.Module, names: Collection[str], batch_size: int, run: Callable[[], Tensor]
+) -> dict[str, tuple[Tensor, Tensor]]:
+    """Each layer's output during ``run``, and the gradient at it of the scalar that ``run`` gives.
+
+    Both are ``[N, T, C, H, W]``. Frozen layers have gradients too, and no weight gets one.
+    """
+    probes: dict[str, Tensor] = {}
+
+    def probe(name: str, module: nn.Module, inputs: object, output: Tensor) -> Tensor:
+        probes[name] = torch.zeros_like(output, requires_grad=True)
+        return output + probes[name]
+
+    with (
+        torch.enable_grad(),
+        read_layers(model, names, batch_size) as outputs,
+        ExitStack() as hooks,
+    ):
+        for name in names:
+            hooks.enter_context(
+                model.get_submodule(name).register_forward_hook(partial(probe, name))
+            )
+        value = run()
+    gradients = torch.autograd.grad(value, list(probes.values()), materialize_grads=True)
+    return {
+        name: (outputs[name].detach(), _video_layout(gradient, batch_size))
+        for name, gradient in zip(probes, gradients, strict=True)
+    }
 
 
 def _video_layout(output: Tensor, batch_size: int) -> Tensor:

@@ -5,11 +5,6 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot
 
 
-def class_means(features: Tensor, labels: Tensor, num_classes: int) -> Tensor:
-    """The normalised mean of each class's normalised ``[N, C]`` features, ``[num_classes, C]``."""
-    return normalize(one_hot(labels, num_classes).to(features).T @ normalize(features))
-
-
 class NearestMean(nn.Module):
     """iCaRL's nearest-mean-of-exemplars classifier (Rebuffi et al., CVPR 2017).
 
@@ -27,7 +22,9 @@ class NearestMean(nn.Module):
         return len(self.means) > 0
 
     def fit(self, features: Tensor, labels: Tensor, num_classes: int) -> None:
-        self.means = class_means(features, labels, num_classes).to(self.means)
+        """Take the normalised mean of each class's normalised ``[N, C]`` features."""
+        sums = one_hot(labels, num_classes).to(features).T @ normalize(features)
+        self.means = normalize(sums).to(self.means)
 
     def clear(self) -> None:
         self.means = self.means.new_empty(0, self.means.shape[1])

@@ -5,9 +5,8 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from mmcil.errors import require_amount
-from mmcil.models.features import extract_features, labels_of
+from mmcil.models.features import new_class_features
 from mmcil.models.heads.base import IncrementalHead
-from mmcil.models.nearest_mean import class_means
 from mmcil.registry import MODELS
 from mmcil.structures import TaskContext
 
@@ -31,17 +30,20 @@ class CosineHead(IncrementalHead):
         self.scale = nn.Parameter(torch.tensor(float(scale)))
         self.imprint = imprint
 
+    def cosines(self, features: Tensor) -> Tensor:
+        return normalize(features) @ normalize(self.fc_cls.weight).T
+
     def classify(self, features: Tensor) -> Tensor:
-        return self.scale * normalize(features) @ normalize(self.fc_cls.weight).T
+        return self.scale * self.cosines(features)
 
     def new_rows(self, context: TaskContext) -> Tensor:
-        labels = context.task.new_labels
         if self.imprint:
-            samples = [sample for sample in context.plain_samples if sample.label in labels]
-            features = extract_features(context, samples, 'imprinting')
-            rows = class_means(features, labels_of(samples) - labels[0], len(labels))
+            rows = torch.stack([units.mean(dim=0) for units in new_class_features(context)])
         else:
-            rows = normalize(torch.randn(len(labels), self.in_channels))
-        # A row's length sets how fast it turns, so new rows take the old ones' length.
-        old_rows = self.fc_cls.weight.detach()
-        return rows * old_rows.norm(dim=1).mean().item() if len(old_rows) else rows
+            rows = torch.randn(len(context.task.new_classes), self.in_channels)
+        return at_length_of(rows, self.fc_cls.weight)
+
+
+def at_length_of(rows: Tensor, old_rows: Tensor) -> Tensor:
+    """A row's length sets how fast it turns, so new rows take the old ones' mean length, or 1."""
+    return normalize(rows) * (old_rows.detach().norm(dim=1).mean().item() if len(old_rows) else 1)

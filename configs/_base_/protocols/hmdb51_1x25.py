@@ -1,0 +1,3 @@
+_base_ = './hmdb51_5x5.py'
+
+scenario = dict(increment=1)

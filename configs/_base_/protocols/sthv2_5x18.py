@@ -1,0 +1,3 @@
+_base_ = './sthv2_10x9.py'
+
+scenario = dict(increment=5)

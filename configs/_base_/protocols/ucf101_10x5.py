@@ -1,0 +1,3 @@
+_base_ = './ucf101_5x10.py'
+
+scenario = dict(increment=10)

@@ -1,0 +1,3 @@
+_base_ = './tsm_r34_ucf101.py'
+
+scenario = dict(increment=10)

@@ -1,0 +1,12 @@
+# The paper's settings, for 8 GPUs.
+_base_ = '../_base_/protocols/hmdb51_5x5.py'
+
+distillers = dict(pod=dict(type='mmcil.PODDistiller', samples='memory'))
+memory = dict(
+    type='mmcil.ExemplarBuffer',
+    per_class=40,
+    sampler=dict(type='mmcil.Herding'),
+    condenser=dict(
+        type='mmcil.FrameCondenser', prompt='instance', iters=8000, weight_lr=0.01, prompt_lr=0.001
+    ),
+)

@@ -1,0 +1,3 @@
+_base_ = './tsm_r50_hmdb51.py'
+
+scenario = dict(increment=1)

@@ -1,0 +1,3 @@
+_base_ = './tsm_r50_sthv2.py'
+
+scenario = dict(increment=5)

@@ -1,0 +1,3 @@
+_base_ = '../_base_/protocols/jhmdb_5x2.py'
+
+scenario = dict(joint=True)

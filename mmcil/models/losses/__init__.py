@@ -1,0 +1,1 @@
+"""Losses that take the place of cross-entropy, as a head's ``loss_cls``."""
