@@ -25,7 +25,10 @@ setup(
     python_requires='>=3.10',
     packages=[*find_packages(include=['mmcil', 'mmcil.*']), 'mmcil.configs'],
     package_dir={'mmcil.configs': 'configs'},
-    package_data={'mmcil': ['py.typed'], 'mmcil.configs': ['**/*.py', '**/*.md']},
+    package_data={
+        'mmcil': ['py.typed', 'visualization/*.html'],
+        'mmcil.configs': ['**/*.py', '**/*.md'],
+    },
     include_package_data=False,
     install_requires=requirements('runtime') + requirements('openmmlab'),
     extras_require={'tests': requirements('tests')},

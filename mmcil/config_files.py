@@ -41,6 +41,14 @@ def find_config(name: str | PathLike[str]) -> Path:
     return _SHIPPED / f'{short}.py'
 
 
+def config_name(cfg: 'Config') -> str | None:
+    """``FOLDER/FILE``, since methods share file names. None if it is not from a file."""
+    if cfg.filename is None:
+        return None
+    path = Path(cfg.filename).absolute()
+    return f'{path.parent.name}/{path.stem}'.lstrip('/')
+
+
 def load_config(
     config: 'str | PathLike[str] | Config',
     options: Mapping[str, Any] | None = None,

@@ -50,6 +50,14 @@ def finished_run(data_root, tmp_path_factory):
 
 
 @pytest.fixture(scope='session')
+def previewed_run(data_root, tmp_path_factory):
+    """The same run, with three previews a task."""
+    folder = tmp_path_factory.mktemp('previewed')
+    train_tiny(data_root, folder, {'memory.previews': 3})
+    return folder
+
+
+@pytest.fixture(scope='session')
 def caption_root(tmp_path_factory):
     """Three categories like those of ``data_root``, with three captions and features a video."""
     folder = tmp_path_factory.mktemp('captions')

@@ -9,11 +9,11 @@ import mmcil.plugins  # noqa: F401
 from mmcil.datasets.splitting import source_by_name
 from mmcil.datasets.text_files import read_json
 from mmcil.engine.checkpoint import load_checkpoint
-from mmcil.engine.run_folder import RunFolder
 from mmcil.engine.stored_config import scoring_config
 from mmcil.errors import UserError
 from mmcil.evaluation.bootstrap import Interval, paired_interval
 from mmcil.registry import METRICS
+from mmcil.runtime.run_folder import RunFolder
 
 
 def final_lead(runs: Sequence[Path], others: Sequence[Path]) -> dict[str, Interval]:

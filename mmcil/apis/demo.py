@@ -13,10 +13,10 @@ from mmcil.datasets.generated import generate_videos
 from mmcil.datasets.generated_captions import generate_captioned_videos
 from mmcil.datasets.prepare import prepare
 from mmcil.datasets.text_files import read_json
-from mmcil.engine.run_folder import RunFolder
 from mmcil.evaluation.results import StepResult
 from mmcil.runtime.console import show
 from mmcil.runtime.ranks import join_group, on_main_rank
+from mmcil.runtime.run_folder import RunFolder
 from mmcil.visualization.tables import curves_table
 
 Curves = dict[str, list[StepResult]]

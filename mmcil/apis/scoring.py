@@ -11,7 +11,6 @@ from mmengine.registry import DefaultScope
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import apply_options, import_custom_modules, load_config
 from mmcil.engine.checkpoint import load_checkpoint
-from mmcil.engine.run_folder import RunFolder
 from mmcil.engine.scorer import Scorer
 from mmcil.engine.stored_config import scoring_config
 from mmcil.errors import config_key
@@ -19,6 +18,7 @@ from mmcil.evaluation.results import Scores
 from mmcil.models.weights import load_weights
 from mmcil.registry import MODELS
 from mmcil.runtime.ranks import join_group
+from mmcil.runtime.run_folder import RunFolder
 from mmcil.structures.task import chain_tasks
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from mmengine.config import Config
 
 import mmcil.plugins  # noqa: F401
-from mmcil.config_files import apply_options, import_custom_modules, load_config
+from mmcil.config_files import apply_options, config_name, import_custom_modules, load_config
 from mmcil.errors import UserError
 from mmcil.registry import RUNNERS
 
@@ -59,8 +59,6 @@ def train(
 
 
 def _default_work_dir(cfg: Config) -> Path:
-    if cfg.filename is None:
+    if (name := config_name(cfg)) is None:
         raise UserError('A config that is not from a file needs a `work_dir`.')
-    # Methods share file names, so the folder's name is part of it.
-    path = Path(cfg.filename).absolute()
-    return Path('work_dirs', path.parent.name, path.stem)
+    return Path('work_dirs', name)

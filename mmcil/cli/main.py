@@ -5,10 +5,18 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from mmcil import __version__
-from mmcil.cli import config, demo, extract, prepare, test, train
+from mmcil.cli import config, demo, extract, prepare, report, test, train
 from mmcil.errors import UserError
 
-_COMMANDS = dict(demo=demo, prepare=prepare, extract=extract, train=train, test=test, config=config)
+_COMMANDS = dict(
+    demo=demo,
+    prepare=prepare,
+    extract=extract,
+    train=train,
+    test=test,
+    report=report,
+    config=config,
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,8 +7,8 @@ from pathlib import Path
 from torch import Tensor
 
 from mmcil.engine.checkpoint import as_checkpoint
-from mmcil.engine.run_folder import RunFolder
 from mmcil.errors import UserError
+from mmcil.runtime.run_folder import RunFolder
 from mmcil.runtime.tensor_files import read_tensor_file, weights_in
 
 

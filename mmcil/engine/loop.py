@@ -71,6 +71,7 @@ class TaskIncrementalLoop(EpochLoop):
         with config_key('scenario'):
             self.tasks = self.origin.plan(scenario)
         self.remaining_tasks = self.tasks[self.origin.finished_tasks :]
+        self.method.require_room(self.tasks[-1])
         self.data.check(runner.model, self.remaining_tasks)
         self.scorer.check(runner.model, self.tasks)
         self.data.check_cache([task for task in self.remaining_tasks if self._own_epochs(task)])
@@ -99,6 +100,8 @@ class TaskIncrementalLoop(EpochLoop):
         self.recorder.start(committed['steps'] if committed else [], bool(self.remaining_tasks))
         if committed:
             self._restore(committed)
+            self.method.tidy(self.runner.folder.path)
+            self.recorder.report(is_last=not self.remaining_tasks)
             announce(f'Resuming after task {self.origin.finished_tasks - 1}.')
             announce(steps_table(self.recorder.steps))
 
@@ -199,6 +202,8 @@ class TaskIncrementalLoop(EpochLoop):
             setup=current_setup(self.schedule.precision),
         )
         self.recorder.commit(self._seen(task), step, evaluation)
+        self.method.tidy(self.runner.folder.path)
+        self.recorder.report(is_last=task == self.tasks[-1])
         announce(steps_table(self.recorder.steps))
         scalars = {f'task/{name}': score for name, score in step['metrics'].items()}
         self.runner.visualizer.add_scalars(scalars, step=task.index)

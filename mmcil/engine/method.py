@@ -1,5 +1,6 @@
 """The parts that a config composes into a method."""
 
+from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
@@ -12,7 +13,7 @@ from mmcil.memory import MemoryBuffer
 from mmcil.models.layer_outputs import require_layers
 from mmcil.registry import DISTILLERS, MEMORY_BUFFERS, PARAMETER_SELECTORS
 from mmcil.selectors import ParameterSelector
-from mmcil.structures import Part, TaskAware
+from mmcil.structures import Part, Task, TaskAware
 
 
 class Method:
@@ -48,6 +49,14 @@ class Method:
         """By config key."""
         memory = {} if self.memory is None else dict(memory=self.memory)
         return {**self.selectors, **self.distillers, **memory}
+
+    def require_room(self, last_task: Task) -> None:
+        if self.memory is not None:
+            self.memory.require_room(len(last_task.seen_classes))
+
+    def tidy(self, work_dir: Path) -> None:
+        if self.memory is not None:
+            self.memory.tidy(work_dir)
 
     def statistics(self) -> dict[str, dict[str, float]]:
         found = {key: part.statistics() for key, part in {**self.growing, **self.parts}.items()}

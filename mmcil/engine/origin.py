@@ -9,12 +9,12 @@ from mmengine.model import BaseModel
 
 from mmcil.engine.base_task import BaseTask, read_base_task
 from mmcil.engine.checkpoint import Checkpoint, load_checkpoint
-from mmcil.engine.run_folder import RunFolder
 from mmcil.engine.stored_config import changed_keys
 from mmcil.errors import UserError, some
 from mmcil.models.weights import load_weights
 from mmcil.runtime.console import warn
 from mmcil.runtime.ranks import copy_from_main_rank
+from mmcil.runtime.run_folder import RunFolder
 from mmcil.scenarios import Scenario
 from mmcil.structures.task import Task, chain_tasks
 

@@ -1,5 +1,7 @@
 """Writes a run's state and results into its folder."""
 
+import json
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,14 +14,21 @@ from mmcil.engine.checkpoint import Checkpoint, Progress
 from mmcil.engine.method import Method
 from mmcil.engine.scorer import Evaluation
 from mmcil.engine.stored_config import plain_config
+from mmcil.errors import UserError
 from mmcil.evaluation import results
 from mmcil.evaluation.results import StepResult
 from mmcil.runtime.atomic import write_json, write_text
+from mmcil.runtime.console import warn
 from mmcil.runtime.ranks import on_main_rank
 from mmcil.structures import Task
+from mmcil.visualization.groups import group_runs
+from mmcil.visualization.page import report_page
+from mmcil.visualization.runs import read_run
 
 if TYPE_CHECKING:
     from mmcil.engine.runner import IncrementalRunner
+
+_SECONDS_BETWEEN_REPORTS = 10
 
 
 class Recorder:
@@ -36,7 +45,8 @@ class Recorder:
         self._method = method
         self.config = plain_config(runner.cfg)
         self.steps: list[StepResult] = []
-        self._about_run = dict(seed=runner.seed, split=split)
+        self._about_run = dict(name=runner.name, seed=runner.seed, split=split)
+        self._reported_at = time.monotonic()
 
     def start(self, steps: Sequence[StepResult], has_work: bool) -> None:
         """Write the config, and the results that a kill may have come just before."""
@@ -69,8 +79,24 @@ class Recorder:
 
         on_main_rank(write)
 
+    def report(self, is_last: bool) -> None:
+        """Write ``report.html``. Quick tasks share one, and a fault in it never ends the run."""
+
+        def write() -> None:
+            if is_last or time.monotonic() - self._reported_at > _SECONDS_BETWEEN_REPORTS:
+                groups = group_runs([(None, read_run(self._folder.path))])
+                write_text(self._folder.report, report_page(groups))
+                self._reported_at = time.monotonic()
+
+        try:
+            on_main_rank(write)
+        except UserError as error:
+            warn(f'{self._folder.report.name} is not up to date. {error}')
+
     def results(self) -> dict[str, Any]:
-        return results.results_of(self.steps, **self._about_run)
+        # JSON has no tuples, and no infinity.
+        config = json.loads(json.dumps(self.config), parse_constant=str)
+        return results.results_of(self.steps, **self._about_run) | dict(config=config)
 
     def _write_results(self) -> None:
         write_json(self._folder.results, self.results())

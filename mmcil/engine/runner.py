@@ -12,12 +12,13 @@ from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.runner import Runner
 from torch import nn
 
+from mmcil.config_files import config_name
 from mmcil.engine.run_config import resolve_config
-from mmcil.engine.run_folder import RunFolder
 from mmcil.errors import config_key
 from mmcil.registry import RUNNERS
 from mmcil.runtime.console import announce, warn
 from mmcil.runtime.ranks import join_group, on_main_rank
+from mmcil.runtime.run_folder import RunFolder
 
 _PASSED_KEYS = (
     *('model', 'work_dir', 'train_cfg', 'train_dataloader', 'optim_wrapper', 'auto_scale_lr'),
@@ -32,10 +33,12 @@ class IncrementalRunner(Runner):
     """MMEngine's runner, which leaves to the loop whatever each task builds anew."""
 
     folder: RunFolder
+    name: str  # What reports call the run.
 
     @classmethod
     def from_cfg(cls, cfg: Config | dict[str, Any]) -> 'IncrementalRunner':
         """Join the process group and claim the work folder, then build the runner."""
+        name = config_name(cfg) if isinstance(cfg, Config) else None
         cfg = resolve_config(cfg)
         with config_key('env_cfg'):
             join_group(**cfg.get('env_cfg', {}).get('dist_cfg', {}))
@@ -54,6 +57,7 @@ class IncrementalRunner(Runner):
             cfg=cfg,
         )
         runner.folder = folder
+        runner.name = str(cfg.get('experiment_name') or name or folder.path.name)
         return runner
 
     def train(self) -> nn.Module:

@@ -1,6 +1,10 @@
 """The three questions of a memory: what is held, which videos, and in what form."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -23,6 +27,12 @@ class MemoryBuffer(Part, ABC):
     def balance(self, context: TaskContext) -> None:
         """Runs after ``end_task``, when old and new classes are held alike. May tune the model."""
 
+    def require_room(self, classes: int) -> None:
+        """Runs before training. Stop if it could not hold as many classes as the run will have."""
+
+    def tidy(self, work_dir: Path) -> None:
+        """Runs on every rank once its state is in a checkpoint. Only now may it delete files."""
+
 
 class ExemplarSampler(ABC):
     """Chooses the videos of a class that are worth keeping."""
@@ -32,17 +42,57 @@ class ExemplarSampler(ABC):
         """``count`` different rows of the class's ``[N, C]`` features, the best first."""
 
 
+@dataclass(frozen=True)
+class SourceClip:
+    """A video to condense, on the model's device. Pixels are floats from 0 to 255.
+
+    Attributes:
+        key: The video's path below the data root.
+        label: Its class's row, as a scalar.
+        clip: ``[T, 3, H, W]``, as the model sees the video.
+        frames: Those to condense from: the clip's, unless the memory has ``source_frames``.
+    """
+
+    key: str
+    label: Tensor
+    clip: Tensor
+    frames: Tensor
+
+
+@dataclass(frozen=True)
+class Condensed:
+    """What a condenser made of a video.
+
+    Attributes:
+        frames: ``[F, 3, H, W]`` pixels. The memory clamps and rounds them, and stretches the
+            F frames back to T for replay.
+        mix: For previews: ``frames`` before their prompt.
+        weights: For previews: each source frame's share in the mix.
+    """
+
+    frames: Tensor
+    mix: Tensor | None = None
+    weights: Tensor | None = None
+
+
 class Condenser(ABC):
     """Turns clips into fewer frames."""
 
     @property
-    def clips_per_call(self) -> int:
-        """How many clips ``condense`` gets at most, on each rank."""
+    def clips_per_call(self) -> int | None:
+        """How many clips ``condense`` gets at most.
+
+        With None, every rank calls it once a task with its whole share, which may be empty.
+        """
         return 8
 
     @abstractmethod
-    def condense(self, clips: Tensor, labels: Tensor, model: FrozenRecognizer) -> Tensor:
-        """Map ``[N, T, 3, H, W]`` pixels to ``[N, F, 3, H, W]``, as floats from 0 to 255.
+    def condense(self, sources: Sequence[SourceClip], model: FrozenRecognizer) -> list[Condensed]:
+        """One result for each source."""
 
-        The memory clamps and rounds them, and stretches F frames back to T for replay.
-        """
+    def state_dict(self) -> dict[str, Any]:
+        """What later tasks need, as tensors and plain Python values."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Take back what ``state_dict`` gave."""

@@ -1,26 +1,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import torch
 from mmaction.models import ActionDataPreprocessor
 from mmengine.dataset import Compose
-from mmengine.dist import barrier, get_rank
 from torch import Tensor
 
-from mmcil.errors import UserError, config_key, require_count
+from mmcil.errors import UserError, config_key
 from mmcil.memory.balancing import Balancing
 from mmcil.memory.base import Condenser, ExemplarSampler, MemoryBuffer
+from mmcil.memory.budget import Budget
 from mmcil.memory.clip_layout import to_clips
-from mmcil.memory.fidelity import feature_errors, to_pixels
-from mmcil.memory.frozen_recognizer import FrozenRecognizer
+from mmcil.memory.fidelity import feature_errors
 from mmcil.memory.replay import ReplayPipeline
-from mmcil.memory.shards import Record, ShardWriter, read_frames
+from mmcil.memory.shards import Record, read_frames, remove_unlisted_shards
+from mmcil.memory.storing import Storing
 from mmcil.models.features import extract_features, labels_of
 from mmcil.registry import CONDENSERS, EXEMPLAR_SAMPLERS, MEMORY_BUFFERS
-from mmcil.runtime.atomic import atomic_file
-from mmcil.runtime.ranks import my_share, on_main_rank
-from mmcil.structures import Batch, Sample, TaskContext
+from mmcil.runtime.ranks import my_share
+from mmcil.structures import Sample, TaskContext
 
 FORMAT_VERSION = 1
 
@@ -30,29 +30,36 @@ class ExemplarBuffer(MemoryBuffer):
     """Keeps the pixels of a few videos of each class, and fits the class means of NME to them.
 
     Args:
-        per_class: Exemplars of each class, or all its videos if it has fewer.
+        per_class: Exemplars of each class, at most.
+        total: Exemplars in all, at most. Classes get equal shares, so old ones lose their last.
         sampler: Which videos. The default is herding.
         condenser: What to store of each. None stores the whole clip.
         augment: MMAction2 transforms for replayed frames. They break a prompt's alignment.
         balance: ``epochs``, ``lr`` and ``batch_size`` for fine-tuning the head on the memory
             after each later task. None leaves the head as training left it.
+        source_frames: Frames of each video that the condenser gets, if not the clip's own.
+        previews: Exemplars of each task whose making ``report.html`` shows.
+            Their source frames stay in the run's folder.
     """
 
     def __init__(
         self,
-        per_class: int,
+        per_class: int | None = None,
+        total: int | None = None,
         sampler: Mapping[str, Any] | None = None,
         condenser: Mapping[str, Any] | None = None,
         augment: Sequence[Mapping[str, Any]] = (),
         balance: Mapping[str, Any] | None = None,
+        source_frames: int | None = None,
+        previews: int = 0,
     ) -> None:
-        require_count('per_class', per_class)
-        self.per_class = per_class
+        self.budget = Budget(per_class, total)
         with config_key('memory.sampler'):
             sampler = sampler or dict(type='mmcil.Herding')
             self.sampler: ExemplarSampler = EXEMPLAR_SAMPLERS.build(sampler)
         with config_key('memory.condenser'):
             self.condenser: Condenser | None = CONDENSERS.build(condenser) if condenser else None
+        self.storing = Storing(self.condenser, source_frames, previews)
         with config_key('memory.augment'):
             self.augment = Compose(augment) if augment else None
         with config_key('memory.balance'):
@@ -68,6 +75,9 @@ class ExemplarBuffer(MemoryBuffer):
     def statistics(self) -> dict[str, float]:
         return self._statistics
 
+    def require_room(self, classes: int) -> None:
+        self.budget.share(classes)
+
     def begin_task(self, context: TaskContext) -> None:
         if not hasattr(context.model, 'cls_head'):
             raise UserError('A memory of exemplars is for recognizers. Set `memory=None`.')
@@ -81,8 +91,7 @@ class ExemplarBuffer(MemoryBuffer):
     def end_task(self, context: TaskContext) -> None:
         features = extract_features(context, context.plain_samples, 'selecting')
         chosen = self._choose(context, features)
-        self._records += self._store(context, [context.plain_samples[row] for row in chosen])
-        on_main_rank(lambda: self._remove_unlisted_shards(context))
+        self._store(context, [context.plain_samples[row] for row in chosen])
 
         exemplars = self._samples(context)
         stored = self._features = extract_features(context, exemplars, 'class means')
@@ -97,18 +106,27 @@ class ExemplarBuffer(MemoryBuffer):
             labels = labels_of(self._samples(context))
             self.balancing.fit(context.model.cls_head, self._features, labels)
 
+    def tidy(self, work_dir: Path) -> None:
+        remove_unlisted_shards(work_dir / 'memory', self._records)
+
     def state_dict(self) -> dict[str, Any]:
-        return dict(format_version=FORMAT_VERSION, records=list(map(asdict, self._records)))
+        return dict(
+            format_version=FORMAT_VERSION,
+            records=list(map(asdict, self._records)),
+            condenser={} if self.condenser is None else self.condenser.state_dict(),
+        )
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if (version := state.get('format_version')) != FORMAT_VERSION:
             raise UserError(f'The memory has format version {version!r}. Upgrade mmcil to read it.')
         self._records = [Record(**record) for record in state['records']]
+        if self.condenser is not None:
+            self.condenser.load_state_dict(state.get('condenser', {}))
 
     def _require_replayable(self, context: TaskContext) -> None:
         """Try one clip now, and not after hours of training."""
         format_shape = context.model.data_preprocessor.format_shape
-        clip = to_clips(context.plain_samples[0].load()['inputs'], format_shape)
+        clip = to_clips(self.storing.view(context.plain_samples[0]).load()['inputs'], format_shape)
         if clip.dtype != torch.uint8:
             raise UserError('The validation pipeline must give uint8 pixels for the memory.')
         pipeline = ReplayPipeline(context.work_dir / 'memory', format_shape, self.augment)
@@ -126,56 +144,21 @@ class ExemplarBuffer(MemoryBuffer):
 
     def _choose(self, context: TaskContext, features: Tensor) -> list[int]:
         labels = labels_of(context.plain_samples)
+        share = self.budget.share(len(context.task.seen_classes))
         chosen = []
         for label in context.task.new_labels:
             rows = (labels == label).nonzero().flatten()
-            picks = self.sampler.select(features[rows], min(self.per_class, len(rows)))
-            chosen += rows[picks].tolist()
+            chosen += rows[self.sampler.select(features[rows], min(share, len(rows)))].tolist()
         return chosen
 
-    def _store(self, context: TaskContext, videos: Sequence[Sample]) -> list[Record]:
-        """Each rank writes its share to a shard of its own. Only the records travel."""
-        preprocessor = context.model.data_preprocessor
-        model = FrozenRecognizer(context.model, context.precision)
-        name = f'task_{context.task.index}_rank_{get_rank()}.bin'
-
-        def store(batch: Batch) -> list[Record]:
-            clips = to_clips(torch.stack(batch['inputs']), preprocessor.format_shape)
-            labels = torch.cat([sample.gt_label for sample in batch['data_samples']])
-            frames = self._condense(clips.to(preprocessor.device), labels, model)
-            return [
-                writer.write(sample.key, int(sample.gt_label), pixels, clip_length=clips.shape[1])
-                for sample, pixels in zip(
-                    batch['data_samples'], frames.permute(0, 1, 3, 4, 2).cpu().numpy(), strict=True
-                )
-            ]
-
-        with atomic_file(context.work_dir / 'memory' / name) as file:
-            writer = ShardWriter(file, name)
-            if self.condenser is None:
-                records = context.map_batches(store, videos, 'storing')
-            else:
-                records = context.map_batches(
-                    store, videos, 'condensing', self.condenser.clips_per_call
-                )
-        # No rank reads a shard before all have finished theirs.
-        barrier()
-        return records
-
-    def _condense(self, clips: Tensor, labels: Tensor, model: FrozenRecognizer) -> Tensor:
-        if self.condenser is None:
-            return clips
-        frames = self.condenser.condense(clips.float(), labels.to(clips.device), model)
-        if not frames.isfinite().all():
-            raise UserError('Condensing diverged. Lower the rates of `memory.condenser`.')
-        return to_pixels(frames)
-
-    def _remove_unlisted_shards(self, context: TaskContext) -> None:
-        """Idle ranks leave empty shards, and a killed attempt on more ranks leaves its own."""
-        listed = {record.shard for record in self._records}
-        for path in (context.work_dir / 'memory').glob(f'*task_{context.task.index}_rank_*.bin*'):
-            if path.name not in listed:
-                path.unlink()
+    def _store(self, context: TaskContext, videos: Sequence[Sample]) -> None:
+        """A shard never changes, so the rest of one that loses exemplars moves to the new one."""
+        kept = self.budget.keep(self._records, len(context.task.seen_classes))
+        thinned = {record.shard for record in set(self._records) - set(kept)}
+        moving = [record for record in kept if record.shard in thinned]
+        new, moved = self.storing.store(context, videos, moving)
+        places = dict(zip(moving, moved, strict=True))
+        self._records = [places.get(record, record) for record in kept] + new
 
     def _samples(self, context: TaskContext, augment: Compose | None = None) -> list[Sample]:
         preprocessor = context.model.data_preprocessor

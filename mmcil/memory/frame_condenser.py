@@ -1,21 +1,19 @@
-import math
 from collections.abc import Sequence
-from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from mmcil.errors import require_amount, require_choice, require_count
-from mmcil.memory.base import Condenser
-from mmcil.memory.fidelity import feature_errors, to_pixels
+from mmcil.errors import require_choice, require_count
+from mmcil.memory.base import Condensed, Condenser, SourceClip
+from mmcil.memory.condensing_loss import CondensingLoss
+from mmcil.memory.draft_fitting import DraftFitting
 from mmcil.memory.frame_draft import FrameDraft
 from mmcil.memory.frozen_recognizer import FrozenRecognizer
 from mmcil.registry import CONDENSERS
-from mmcil.runtime.console import advance
+from mmcil.runtime.draws import draw
+from mmcil.runtime.ranks import gather
 
-# Steps between two looks at `target_error`. Nothing else makes the host wait for a GPU.
-_ROUND = 10
 # Batches in one call, so that a finished clip's place can be refilled.
 _QUEUE = 8
 
@@ -28,7 +26,10 @@ class FrameCondenser(Condenser):
     Both start at zero, so ``iters=0`` stores the average frame. The defaults are the paper's.
 
     Args:
-        prompt: ``'instance'`` for a prompt a clip, or None for the mix alone.
+        prompt: Who has a prompt: each ``'instance'``, each ``'class'``, each ``'task'``, or None.
+            ``'shared'`` is one for the whole run, learned in the base task and then fixed.
+        frame: What the prompt is added to: the ``'condensed'`` mix, the ``'average'`` frame,
+            a ``'random'`` one, or None for the model's mean colour.
         iters: Adam steps for each clip, at most.
         weight_lr: Rate of the mixing weights.
         prompt_lr: Rate of the prompt, which lives in the model's normalised input space.
@@ -36,17 +37,18 @@ class FrameCondenser(Condenser):
         beta: Its factor on the cross-entropy of the mix.
         gamma: Its factor on the feature error of the mix with the prompt.
         eta: Its factor on the cross-entropy of the mix with the prompt.
-        batch_size: Clips optimised side by side. They do not affect each other.
+        batch_size: Clips that pass the model side by side. It does not affect the result.
         momentum: Adam's first beta.
         lr_decay: ``'cosine'`` takes both rates towards 0 over ``iters``. None keeps them.
         mix_iters: After so many steps the mix is fixed, and the pass without the prompt ends.
-            It has no effect where there is no prompt to learn.
+            It has no effect where there is no prompt.
         target_error: A clip stops early once its relative feature error, as stored, is this low.
     """
 
     def __init__(
         self,
         prompt: str | None = 'instance',
+        frame: str | None = 'condensed',
         iters: int = 8000,
         weight_lr: float = 0.01,
         prompt_lr: float = 0.001,
@@ -60,83 +62,96 @@ class FrameCondenser(Condenser):
         mix_iters: int | None = None,
         target_error: float | None = None,
     ) -> None:
-        require_choice('prompt', prompt, 'instance', None)
-        require_choice('lr_decay', lr_decay, 'cosine', None)
-        require_count('iters', iters, minimum=0)
+        require_choice('prompt', prompt, 'instance', 'class', 'task', 'shared', None)
+        require_choice('frame', frame, 'condensed', 'average', 'random', None)
         require_count('mix_iters', mix_iters or 0, minimum=0)
-        require_count('batch_size', batch_size)
-        amounts = dict(weight_lr=weight_lr, prompt_lr=prompt_lr, target_error=target_error or 0)
-        factors = dict(alpha=alpha, beta=beta, gamma=gamma, eta=eta, momentum=momentum)
-        for name, value in (amounts | factors).items():
-            require_amount(name, value)
-        if momentum >= 1:
-            raise ValueError(f'`momentum` must be below 1, not {momentum!r}.')
-        self._mix_factors = (alpha, beta)
-        self._prompt_factors = (gamma, eta) if prompt else (0.0, 0.0)
-        if iters and not any(self._mix_factors + self._prompt_factors):
-            raise ValueError('every loss is switched off. For the average frame, set `iters=0`.')
-        self.iters = iters
-        self.weight_lr = weight_lr
-        self.prompt_lr = prompt_lr
-        self.batch_size = batch_size
-        self.momentum = momentum
-        self.lr_decay = lr_decay
-        self.mix_iters = mix_iters if any(self._prompt_factors) and mix_iters is not None else iters
-        self.target_error = target_error
+        loss = CondensingLoss(alpha, beta, *((gamma, eta) if prompt else (0, 0)))
+        self.prompt, self.frame = prompt if loss.reads_prompt else None, frame
+        if frame != 'condensed':
+            mix_iters = 0
+        elif self.prompt is None or mix_iters is None:
+            mix_iters = iters
+        rates = (weight_lr, prompt_lr, momentum, lr_decay)
+        self.fitting = DraftFitting(loss, iters, mix_iters, *rates, batch_size, target_error)
+        if self.prompt is None and frame is None:
+            raise ValueError('with neither a `frame` nor a `prompt`, there is nothing to store.')
+        if self.prompt is None and mix_iters and not loss.reads_mix:
+            raise ValueError("every loss is switched off. For the average, set `frame='average'`.")
+        if target_error is not None and self.prompt not in ('instance', None):
+            raise ValueError('clips that share a prompt end together. Set `target_error=None`.')
+        self._run_prompt: Tensor | None = None
 
     @property
-    def clips_per_call(self) -> int:
-        return self.batch_size * (1 if self.target_error is None else _QUEUE)
+    def clips_per_call(self) -> int | None:
+        if self._learns_shared_prompts:
+            return None
+        return self.fitting.batch_size * (1 if self.fitting.target_error is None else _QUEUE)
 
-    def condense(self, clips: Tensor, labels: Tensor, model: FrozenRecognizer) -> Tensor:
-        targets = torch.cat([model.features(some) for some in clips.split(self.batch_size)])
-        drafts = [
-            FrameDraft(clip, label, target, model.pixel_std, self.momentum)
-            for clip, label, target in zip(clips, labels, targets, strict=True)
-        ]
-        scaler = model.precision.grad_scaler()
-        waiting, batch = iter(drafts), drafts[:0]
-        while batch := [*batch, *islice(waiting, self.batch_size - len(batch))]:
-            for _ in range(_ROUND):
-                if unfinished := [draft for draft in batch if draft.steps < self.iters]:
-                    self._step(unfinished, model, scaler)
-                    advance(len(unfinished) / (len(drafts) * self.iters))
-            batch = self._not_good_enough([one for one in batch if one.steps < self.iters], model)
-        return torch.stack([draft.frame() for draft in drafts]).detach()
+    def condense(self, sources: Sequence[SourceClip], model: FrozenRecognizer) -> list[Condensed]:
+        if self._learns_shared_prompts:
+            drafts = self._fit_shared(sources, model)
+        else:
+            prompts = [self._prompt_of(source) for source in sources]
+            drafts = self._drafts(sources, prompts, model)
+            self.fitting.fit_each(drafts, model)
+        with torch.no_grad():
+            return [
+                Condensed(one.frame(), one.mix(), one.weights.softmax(0) if self.frame else None)
+                for one in drafts
+            ]
 
-    def loss(self, drafts: Sequence[FrameDraft], model: FrozenRecognizer) -> Tensor:
-        """Eq. 7, summed over clips. The frames with and without prompts share one pass."""
-        plain = [one for one in drafts if one.steps < self.mix_iters and any(self._mix_factors)]
-        prompted = list(drafts) if any(self._prompt_factors) else []
-        frames = torch.stack([one.mix() for one in plain] + [one.frame() for one in prompted])
-        features = model.features(frames, length=len(drafts[0].clip))
-        targets = torch.stack([one.target for one in plain + prompted])
-        labels = torch.stack([one.label for one in plain + prompted])
-        distances = (features - targets).square().sum(dim=1)  # Eq. 2 and 5
-        surprises = cross_entropy(model.logits(features), labels, reduction='none')  # Eq. 3 and 6
-        (alpha, beta), (gamma, eta), count = self._mix_factors, self._prompt_factors, len(plain)
-        return (alpha * distances[:count] + beta * surprises[:count]).sum() + (
-            gamma * distances[count:] + eta * surprises[count:]
-        ).sum()
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self._run_prompt is None else dict(prompt=self._run_prompt.cpu())
 
-    def _step(
-        self, drafts: Sequence[FrameDraft], model: FrozenRecognizer, scaler: torch.amp.GradScaler
-    ) -> None:
-        for draft in drafts:
-            draft.weights.requires_grad_(draft.steps < self.mix_iters)
-        scaler.scale(self.loss(drafts, model)).backward()
-        for draft in drafts:
-            share = (1 + math.cos(math.pi * draft.steps / self.iters)) / 2 if self.lr_decay else 1
-            draft.update(share * self.weight_lr, share * self.prompt_lr, scaler)
-        scaler.update()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._run_prompt = state.get('prompt') if self.prompt == 'shared' else None
 
-    @torch.no_grad()
-    def _not_good_enough(
-        self, drafts: list[FrameDraft], model: FrozenRecognizer
+    @property
+    def _learns_shared_prompts(self) -> bool:
+        return self.prompt in ('class', 'task', 'shared') and self._run_prompt is None
+
+    def _prompt_of(self, source: SourceClip) -> Tensor:
+        if self._run_prompt is not None:
+            return self._run_prompt.to(source.clip)
+        return source.clip.new_zeros(1, *source.clip.shape[1:], requires_grad=True)
+
+    def _fit_shared(
+        self, sources: Sequence[SourceClip], model: FrozenRecognizer
     ) -> list[FrameDraft]:
-        if self.target_error is None or not drafts:
-            return drafts
-        stored = to_pixels(torch.stack([draft.frame() for draft in drafts])).float()
-        features = model.features(stored, length=len(drafts[0].clip))
-        errors = feature_errors(features, torch.stack([draft.target for draft in drafts])).tolist()
-        return [one for one, error in zip(drafts, errors, strict=True) if error > self.target_error]
+        """Clips stay spread over the ranks, and every rank holds every prompt."""
+        owners = [int(source.label) if self.prompt == 'class' else 0 for source in sources]
+        mine = {owner: one.clip[:1].shape for owner, one in zip(owners, sources, strict=True)}
+        shapes = {owner: shape for theirs in gather(mine) for owner, shape in theirs.items()}
+        prompts = {
+            owner: torch.zeros(shapes[owner], device=model.pixel_std.device, requires_grad=True)
+            for owner in sorted(shapes)
+        }
+        drafts = self._drafts(sources, [prompts[owner] for owner in owners], model)
+        self.fitting.fit_together(drafts, list(prompts.values()), model)
+        if self.prompt == 'shared':
+            self._run_prompt = prompts[0].detach()
+        return drafts
+
+    def _drafts(
+        self, sources: Sequence[SourceClip], prompts: Sequence[Tensor], model: FrozenRecognizer
+    ) -> list[FrameDraft]:
+        targets: list[Tensor] = []
+        for start in range(0, len(sources), size := self.fitting.batch_size):
+            clips = torch.stack([source.clip for source in sources[start : start + size]])
+            targets += model.features(clips).unbind()
+        return [
+            FrameDraft(
+                *self._start(one, model), prompt, model.pixel_std, one.label, target, len(one.clip)
+            )
+            for one, prompt, target in zip(sources, prompts, targets, strict=True)
+        ]
+
+    def _start(self, source: SourceClip, model: FrozenRecognizer) -> tuple[Tensor, Tensor]:
+        """The frames to mix, and their first logits."""
+        frames = source.frames if self.frame else model.pixel_mean.expand_as(source.frames[:1])
+        weights = frames.new_zeros(len(frames))
+        if self.frame == 'random':
+            # The loop has seeded PyTorch from the run's seed and the task.
+            weights[:] = -torch.inf
+            weights[draw(torch.initial_seed(), source.key) % len(frames)] = 0
+        return frames, weights

@@ -1,44 +1,35 @@
-import torch
+from dataclasses import dataclass
+
 from torch import Tensor
 
 
+@dataclass(eq=False)
 class FrameDraft:
-    """One clip on its way to a frame. It has its own Adam, so clips can come and go in a batch.
+    """One clip on its way to a frame.
 
     Attributes:
-        clip: ``[T, 3, H, W]`` pixels.
-        label: Its class.
-        target: Its features, ``[C]``.
-        weights: The logits of its frames in the mix, ``[T]``.
-        prompt: ``[1, 3, H, W]``, in units of ``pixel_std``.
-        steps: The updates so far.
+        frames: ``[T, 3, H, W]`` pixels to mix.
+        weights: Their logits in the mix, ``[T]``. They need a gradient while the mix learns.
+        prompt: ``[1, 3, H, W]``, in units of ``pixel_std``. Drafts may share one.
+        pixel_std: Grey levels in one unit of the model's input.
+        label: The clip's class.
+        target: The clip's features, ``[C]``.
+        length: The clip's frames, and so how often the model sees the one that stands for them.
     """
 
-    def __init__(
-        self, clip: Tensor, label: Tensor, target: Tensor, pixel_std: Tensor, momentum: float = 0.9
-    ) -> None:
-        self.clip = clip
-        self.label = label
-        self.target = target
-        self.weights = clip.new_zeros(len(clip), requires_grad=True)
-        self.prompt = clip.new_zeros(1, *clip.shape[1:], requires_grad=True)
-        self.steps = 0
-        self._pixel_std = pixel_std
-        # Fused, since under float16 any other Adam asks the host whether to skip a step.
-        groups = [dict(params=[self.weights]), dict(params=[self.prompt])]
-        self._optimizer = torch.optim.Adam(groups, betas=(momentum, 0.999), fused=True)
+    frames: Tensor
+    weights: Tensor
+    prompt: Tensor
+    pixel_std: Tensor
+    label: Tensor
+    target: Tensor
+    length: int
 
     def mix(self) -> Tensor:
         """Eq. 1, ``[1, 3, H, W]``."""
-        return (self.weights.softmax(dim=0)[:, None, None, None] * self.clip).sum(0, keepdim=True)
+        shares = self.weights.softmax(dim=0)[:, None, None, None]
+        return (shares * self.frames).sum(dim=0, keepdim=True)
 
     def frame(self) -> Tensor:
         """The mix with the prompt. Clamped, so that it cannot rely on what no pixel can store."""
-        return (self.mix() + self.prompt * self._pixel_std).clamp(0, 255)
-
-    def update(self, weight_lr: float, prompt_lr: float, scaler: torch.amp.GradScaler) -> None:
-        for group, lr in zip(self._optimizer.param_groups, (weight_lr, prompt_lr), strict=True):
-            group['lr'] = lr
-        scaler.step(self._optimizer)
-        self._optimizer.zero_grad()
-        self.steps += 1
+        return (self.mix() + self.prompt * self.pixel_std).clamp(0, 255)

@@ -10,6 +10,7 @@ from mmcil.models.backbones.folding import fold_norms
 from mmcil.models.backbones.still_frames import is_plain_resnet, still_maps
 from mmcil.models.backbones.temporal_shift import use_channels_last
 from mmcil.models.features import clip_features
+from mmcil.models.layer_outputs import video_layout
 from mmcil.runtime.precision import Precision
 
 
@@ -19,6 +20,8 @@ class FrozenRecognizer:
     Attributes:
         precision: The number format in which its backbone runs.
         pixel_std: Grey levels in one unit of the model's normalised input, ``[3, 1, 1]``.
+        pixel_mean: The colour that is zero there, ``[3, 1, 1]``.
+        takes_bgr: Whether the pipeline's pixels are BGR, and not RGB.
     """
 
     def __init__(self, model: BaseModel, precision: Precision) -> None:
@@ -35,8 +38,15 @@ class FrozenRecognizer:
                 if hasattr(module, 'with_cp'):
                     module.with_cp = False
         preprocessor = model.data_preprocessor
-        std = getattr(preprocessor, 'std', torch.ones(3, device=preprocessor.device))
-        self.pixel_std: Tensor = (std.flip(0) if preprocessor.to_rgb else std).reshape(-1, 1, 1)
+        self.takes_bgr: bool = preprocessor.to_rgb
+        ones = torch.ones(3, device=preprocessor.device)
+        self.pixel_mean, self.pixel_std = (
+            (values.flip(0) if self.takes_bgr else values).reshape(-1, 1, 1)
+            for values in (
+                getattr(preprocessor, 'mean', 0 * ones),
+                getattr(preprocessor, 'std', ones),
+            )
+        )
 
     def features(self, clips: Tensor, length: int | None = None) -> Tensor:
         """``[N, C]`` features of ``[N, F, 3, H, W]`` pixels from 0 to 255.
@@ -53,6 +63,22 @@ class FrozenRecognizer:
 
     def logits(self, features: Tensor) -> Tensor:
         return self._model.cls_head.classify(features)
+
+    def grad_cam(self, frames: Tensor, label: Tensor, length: int) -> Tensor | None:
+        """Where in ``[F, 3, H, W]`` pixels the model sees the class (Selvaraju et al., ICCV 2017).
+
+        It is ``[T, h, w]`` on the backbone's last maps, or None for a backbone that gives no maps.
+        """
+        with self.precision.autocast():
+            maps, arguments = self._model.extract_feat(
+                self._normalised(stretch(frames, length)[None])
+            )
+        if maps.ndim < 4:
+            return None
+        maps = maps.float().requires_grad_()
+        (gradient,) = torch.autograd.grad(self._model.cls_head(maps, **arguments)[0, label], maps)
+        maps, gradient = (video_layout(one, 1)[0] for one in (maps.detach(), gradient))
+        return (gradient.mean(dim=(2, 3), keepdim=True) * maps).sum(dim=1).relu()
 
     def _normalised(self, clips: Tensor) -> Tensor:
         preprocessor = self._model.data_preprocessor

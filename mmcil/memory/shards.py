@@ -2,6 +2,7 @@
 
 import hashlib
 import mmap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from mmcil.errors import UserError
+from mmcil.runtime.ranks import on_main_rank
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,20 @@ def read_frames(folder: Path, record: Record) -> np.ndarray:
     if hashlib.sha256(payload).hexdigest() != record.sha256:
         raise UserError(f'{path} is damaged at the exemplar of {record.key}. Restore it.')
     return np.frombuffer(bytearray(payload), dtype=np.uint8).reshape(record.shape)
+
+
+def remove_unlisted_shards(folder: Path, records: Iterable[Record]) -> None:
+    """Those that have shrunk into others, those of idle ranks, and those of a killed attempt."""
+    listed = {record.shard for record in records}
+
+    def remove() -> None:
+        for path in folder.glob('*task_*_rank_*.bin*'):
+            if path.name not in listed:
+                path.unlink()
+
+    # A deleted file keeps its room on the disk for as long as it is mapped.
+    _map.cache_clear()
+    on_main_rank(remove)
 
 
 @lru_cache(maxsize=256)

@@ -25,7 +25,7 @@ def time_channel_importance(context: TaskContext, layers: Sequence[str]) -> dict
         def summed_loss() -> Tensor:
             return size * model.parse_losses(model(**batch, mode='loss'))[0]
 
-        for layer, (_, gradient) in layer_gradients(model, layers, size, summed_loss).items():
+        for layer, gradient in layer_gradients(model, layers, size, summed_loss).items():
             totals[layer] = totals.get(layer, 0) + gradient.square().sum(dim=(0, 3, 4))
         return [None] * size
 

@@ -34,7 +34,7 @@ def read_layers(
     def keep(name: str, module: nn.Module, inputs: object, output: object) -> None:
         if not isinstance(output, Tensor) or not 2 <= output.ndim <= 5:
             raise UserError(f'Layer {name!r} cannot be distilled: it gives no single feature map.')
-        outputs[name] = _video_layout(output, batch_size)
+        outputs[name] = video_layout(output, batch_size)
         if stop_early and len(outputs) == len(names):
             raise _AllRead
 
@@ -50,10 +50,10 @@ def read_layers(
 
 def layer_gradients(
     model: nn.Module, names: Collection[str], batch_size: int, run: Callable[[], Tensor]
-) -> dict[str, tuple[Tensor, Tensor]]:
-    """Each layer's output during ``run``, and the gradient at it of the scalar that ``run`` gives.
+) -> dict[str, Tensor]:
+    """The ``[N, T, C, H, W]`` gradient, at each layer's output, of the scalar that ``run`` gives.
 
-    Both are ``[N, T, C, H, W]``. Frozen layers have gradients too, and no weight gets one.
+    Frozen layers have one too, and no weight gets one.
     """
     probes: dict[str, Tensor] = {}
 
@@ -61,11 +61,7 @@ def layer_gradients(
         probes[name] = torch.zeros_like(output, requires_grad=True)
         return output + probes[name]
 
-    with (
-        torch.enable_grad(),
-        read_layers(model, names, batch_size) as outputs,
-        ExitStack() as hooks,
-    ):
+    with read_layers(model, names, batch_size), ExitStack() as hooks:
         for name in names:
             hooks.enter_context(
                 model.get_submodule(name).register_forward_hook(partial(probe, name))
@@ -73,12 +69,11 @@ def layer_gradients(
         value = run()
     gradients = torch.autograd.grad(value, list(probes.values()), materialize_grads=True)
     return {
-        name: (outputs[name].detach(), _video_layout(gradient, batch_size))
-        for name, gradient in zip(probes, gradients, strict=True)
+        name: video_layout(one, batch_size) for name, one in zip(probes, gradients, strict=True)
     }
 
 
-def _video_layout(output: Tensor, batch_size: int) -> Tensor:
+def video_layout(output: Tensor, batch_size: int) -> Tensor:
     if output.ndim == 5:  # [N, C, T, H, W], from a 3D network
         output = output.transpose(1, 2).flatten(0, 1)
     elif output.ndim == 3:  # [N * T, tokens, C], from a transformer

@@ -23,7 +23,8 @@ def timm_network(model: str, pretrained: bool | str | None, **options: Any) -> n
         if not pretrained:
             raise
         raise UserError(
-            f'Cannot load the weights of {model} ({type(error).__name__}: '
+            f'Cannot load the weights of {model}{f" from {pretrained}" if file else ""} '
+            f'({type(error).__name__}: '
             f'{" ".join(str(error).split())[:300]}). Check the name and the network, '
             'or give a file of its weights as `pretrained`.'
         ) from error

@@ -35,7 +35,8 @@ def atomic_file(path: Path, shared: bool = False) -> Iterator[BinaryIO]:
 
 def write_text(path: Path, text: str) -> None:
     with atomic_file(path) as file:
-        file.write(text.encode())
+        # A path that is not UTF-8 becomes an escape, which JSON reads back.
+        file.write(text.encode(errors='backslashreplace'))
 
 
 def write_json(path: Path, value: object) -> None:

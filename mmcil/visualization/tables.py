@@ -23,7 +23,7 @@ def steps_table(steps: Sequence[StepResult]) -> str:
     if len(steps) > 1:
         for label, key in (('average', 'average_incremental'), ('forgetting', 'forgetting')):
             rows.append([label, '', *(_score(summary[key].get(name)) for name in names), '', ''])
-    return _align(rows)
+    return align(rows)
 
 
 def scores_table(scores: Scores) -> str:
@@ -34,7 +34,7 @@ def scores_table(scores: Scores) -> str:
         by_name = dict(zip(scores['per_task'], row, strict=True))
         rows.append([str(index), *(_score(by_name.get(name)) for name in names)])
     rows.append(['all', *(f'{scores["metrics"][name]:.1f}' for name in names)])
-    return _align(rows)
+    return align(rows)
 
 
 def curves_table(runs: Mapping[str, Sequence[StepResult]], metric: str) -> str:
@@ -45,7 +45,7 @@ def curves_table(runs: Mapping[str, Sequence[StepResult]], metric: str) -> str:
         rows.append([str(index), str(seen), *bars])
     forgetting = [summarize(steps)['forgetting'][metric] for steps in runs.values()]
     rows.append(['forgetting', '', *(f'{drop:.1f}' for drop in forgetting)])
-    return _align(rows)
+    return align(rows)
 
 
 def _seen_classes(steps: Sequence[StepResult]) -> list[int]:
@@ -60,7 +60,7 @@ def _bar(percent: float) -> str:
     return ('#' * round(percent / 100 * _BAR_WIDTH)).ljust(_BAR_WIDTH, '.') + f'{percent:6.1f}'
 
 
-def _align(rows: Sequence[Sequence[str]]) -> str:
+def align(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [[row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows]
     return '\n'.join('   '.join(cells).rstrip() for cells in lines)

@@ -58,6 +58,7 @@ def test_memory_bytes_are_the_bytes_of_the_files(context, condenser, frames):
     stale.parent.mkdir()
     stale.write_bytes(b'left by a killed attempt on eight ranks')
     memory = filled(context, condenser=condenser)
+    memory.tidy(context.work_dir)
     on_disk = sum(map(len, files(context.work_dir / 'memory').values()))
     assert memory.memory_bytes == on_disk == 3 * frames * FRAME_BYTES
 

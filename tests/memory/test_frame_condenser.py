@@ -4,7 +4,8 @@ import math
 import pytest
 import torch
 
-from mmcil.memory import FrozenRecognizer
+from mmcil.memory import FrozenRecognizer, SourceClip
+from mmcil.memory.condensing_loss import CondensingLoss
 from mmcil.memory.fidelity import feature_errors, to_pixels
 from mmcil.memory.frame_condenser import FrameCondenser
 from mmcil.memory.frame_draft import FrameDraft
@@ -19,6 +20,7 @@ class Brightness:
     """A model to follow on paper. Its feature is a clip's mean pixel, f, and its logits (f, 0)."""
 
     pixel_std = torch.tensor(2.0)
+    pixel_mean = torch.tensor(100.0)
     precision = Precision()
 
     def features(self, clips, length=None):
@@ -26,6 +28,15 @@ class Brightness:
 
     def logits(self, features):
         return torch.cat([features, torch.zeros_like(features)], dim=1)
+
+
+def sources_of(clips, labels):
+    pairs = enumerate(zip(clips, labels, strict=True))
+    return [SourceClip(f'video{row}', label, clip, clip) for row, (clip, label) in pairs]
+
+
+def condense(condenser, clips, labels, model):
+    return torch.stack([one.frames for one in condenser.condense(sources_of(clips, labels), model)])
 
 
 def sigmoid(x):
@@ -45,10 +56,9 @@ def sigmoid(x):
 )
 def test_each_term_of_eq_7_and_its_gradient(factor, value, slope, reaches_prompt):
     clip = torch.tensor([0.0, 4.0]).reshape(2, 1, 1, 1)
-    draft = FrameDraft(clip, torch.tensor(1), torch.tensor([2.0]), Brightness.pixel_std)
-    draft.weights.data[1], draft.prompt.data[:] = math.log(3), 1
-    loss = FrameCondenser(**{**ONLY, factor: 10}).loss([draft], Brightness())
-    learned = [draft.weights, draft.prompt]
+    learned = [torch.tensor(one, requires_grad=True) for one in ([0, math.log(3)], [[[[1.0]]]])]
+    draft = FrameDraft(clip, *learned, Brightness.pixel_std, torch.tensor(1), torch.tensor([2]), 2)
+    loss = CondensingLoss(**{**ONLY, factor: 10})([draft], Brightness())
     on_weights, on_prompt = torch.autograd.grad(loss, learned, materialize_grads=True)
     assert loss.item() == pytest.approx(10 * value)
     assert on_weights.tolist() == pytest.approx([-7.5 * slope, 7.5 * slope], rel=1e-5)
@@ -59,7 +69,7 @@ def test_one_adam_step_moves_weights_and_prompt_by_their_own_rates():
     clips = torch.tensor([1.0, 5.0]).reshape(1, 2, 1, 1, 1)
     condenser = FrameCondenser(iters=1, weight_lr=0.5, prompt_lr=0.1)
     # Label 1 wants a darker frame, so the weights go to (0.5, -0.5) and the prompt to -0.1.
-    frame = condenser.condense(clips, torch.tensor([1]), Brightness())
+    frame = condense(condenser, clips, torch.tensor([1]), Brightness())
     assert frame.item() == pytest.approx(1 + 4 * sigmoid(-1) - 0.1 * 2)
 
 
@@ -96,15 +106,15 @@ def test_batches_equal_a_plain_loop_over_clips(mix_iters, momentum, decay):
         plain_condense(clip, label, Brightness(), 13, mix_iters or 13, momentum, decay)
         for clip, label in zip(clips, labels, strict=True)
     ]
-    found = condenser.condense(clips, labels, Brightness())
+    found = condense(condenser, clips, labels, Brightness())
     torch.testing.assert_close(found[:, 0], torch.stack(expected), atol=1e-4, rtol=0)
 
 
 def test_without_a_prompt_the_mix_learns_to_the_end():
     clips, labels = 6 * torch.rand(1, 3, 1, 2, 2), torch.tensor([1])
     ended, plain = (FrameCondenser(None, iters=5, mix_iters=end) for end in (2, None))
-    assert ended.condense(clips, labels, Brightness()).equal(
-        plain.condense(clips, labels, Brightness())
+    assert condense(ended, clips, labels, Brightness()).equal(
+        condense(plain, clips, labels, Brightness())
     )
 
 
@@ -126,15 +136,18 @@ def test_a_clip_stops_at_the_target_error_and_the_next_takes_its_place():
     labels, model = torch.zeros(4, dtype=torch.long), Contrast()
     settings = dict(ONLY, gamma=1, iters=99, mix_iters=0, prompt_lr=0.5, target_error=0.01)
     condenser = FrameCondenser(**settings, batch_size=2)
-    frames = condenser.condense(clips, labels, model)
+    frames = condense(condenser, clips, labels, model)
     errors = feature_errors(model.features(to_pixels(frames).float()), model.features(clips))
     assert errors.max() <= 0.01
     assert model.batches == [2] * 30 + [1] * 10
-    assert condenser.condense(clips[1:2], labels[1:2], model).equal(frames[1:2])
+    assert condense(condenser, clips[1:2], labels[1:2], model).equal(frames[1:2])
 
 
+@pytest.mark.parametrize('prompt', ['instance', 'task'])
 @pytest.mark.parametrize('dtype', [torch.float32, torch.bfloat16, torch.float16])
-def test_each_precision_lowers_the_error_without_reading_a_value_on_the_host(dtype, monkeypatch):
+def test_each_precision_lowers_the_error_without_reading_a_value_on_the_host(
+    dtype, prompt, monkeypatch
+):
     model, clips, labels = tiny_model(classes=2), random_clips(1).float(), torch.tensor([0])
     frozen, exact = (
         FrozenRecognizer(model, Precision('cpu', one)) for one in (dtype, torch.float32)
@@ -142,7 +155,7 @@ def test_each_precision_lowers_the_error_without_reading_a_value_on_the_host(dty
     with monkeypatch.context() as patch:
         for name in ('item', 'tolist', '__bool__', '__int__', '__float__', 'cpu'):
             patch.setattr(torch.Tensor, name, on_shapes_only(getattr(torch.Tensor, name)))
-        frames = FrameCondenser(iters=6, prompt_lr=0.05).condense(clips, labels, frozen)
+        frames = condense(FrameCondenser(prompt, iters=6, prompt_lr=0.05), clips, labels, frozen)
     before, after = (
         feature_errors(exact.features(one, length=8), exact.features(clips))
         for one in (clips.mean(dim=1, keepdim=True), frames)
@@ -160,9 +173,89 @@ def on_shapes_only(read):
     return guarded
 
 
+@pytest.mark.parametrize(('frame', 'start'), [('average', 3), (None, 100)])
+def test_a_fixed_frame_learns_its_prompt_alone(frame, start):
+    clips = torch.tensor([1.0, 5.0]).reshape(1, 2, 1, 1, 1)
+    condenser = FrameCondenser(frame=frame, iters=1, weight_lr=0.5, prompt_lr=0.1)
+    (result,) = condenser.condense(sources_of(clips, torch.tensor([1])), Brightness())
+    assert (result.mix.item(), result.frames.item()) == pytest.approx((start, start - 0.1 * 2))
+
+
+def test_a_random_frame_is_one_of_the_clips_and_depends_on_seed_and_video_alone():
+    clips = torch.arange(4.0).reshape(1, 4, 1, 1, 1).expand(40, -1, -1, -1, -1)
+    sources = sources_of(clips, torch.zeros(40, dtype=torch.long))
+
+    def picks(seed, some):
+        torch.manual_seed(seed)
+        results = FrameCondenser(None, 'random').condense(some, Brightness())
+        return [one.frames.item() for one in results]
+
+    assert set(picks(0, sources)) == {0, 1, 2, 3}
+    assert picks(0, sources[20:]) == picks(0, sources)[20:] != picks(1, sources)[20:]
+
+
+def test_other_source_frames_are_mixed_towards_the_clips_features():
+    clip, frames = torch.full((8, 1, 1, 1), 3.0), torch.tensor([0.0, 4.0]).reshape(2, 1, 1, 1)
+    condenser = FrameCondenser(None, iters=150, weight_lr=0.05, beta=0)
+    (result,) = condenser.condense([SourceClip('', torch.tensor(0), clip, frames)], Brightness())
+    assert result.weights.tolist() == pytest.approx([0.25, 0.75], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ('prompt', 'owners'), [('class', [0, 1, 1, 0, 1]), ('task', [0] * 5), ('shared', [0] * 5)]
+)
+def test_shared_prompts_equal_one_plain_adam_over_all_clips(prompt, owners):
+    clips, labels = 3 + 3 * torch.rand(5, 3, 1, 2, 2), torch.tensor([0, 1, 1, 0, 1])
+    model = Brightness()
+    weights = torch.zeros(5, 3, 1, 1, 1, requires_grad=True)
+    prompts = torch.zeros(2, 1, 2, 2, requires_grad=True)
+    optimizer = torch.optim.Adam([dict(params=[weights], lr=0.3), dict(params=[prompts], lr=0.2)])
+    for _ in range(7):
+        mixed = (weights.softmax(dim=1) * clips).sum(dim=1)
+        frames = mixed + 2 * prompts[owners]
+        optimizer.zero_grad()
+        for features in map(model.features, (mixed, frames)):
+            loss = (features - model.features(clips)).square().sum()
+            loss += torch.nn.functional.cross_entropy(model.logits(features), labels) * 5
+            loss.backward(retain_graph=True)
+        optimizer.step()
+    condenser = FrameCondenser(prompt, iters=6, weight_lr=0.3, prompt_lr=0.2, batch_size=2)
+    assert condenser.clips_per_call is None
+    found = condense(condenser, clips, labels, model)
+    torch.testing.assert_close(found[:, 0], frames.detach(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(('prompt', 'is_kept'), [('shared', True), ('task', False)])
+def test_only_the_runs_prompt_outlasts_its_task_and_a_resume(prompt, is_kept):
+    def prompt_of(condenser, label):
+        sources = sources_of(3 + torch.rand(1, 3, 1, 2, 2), torch.tensor([label]))
+        (result,) = condenser.condense(sources, Brightness())
+        return result.frames - result.mix
+
+    first, resumed = (FrameCondenser(prompt, iters=3, prompt_lr=0.1) for _ in range(2))
+    before = prompt_of(first, 0)
+    resumed.load_state_dict(first.state_dict())
+    assert before.any()
+    assert torch.allclose(prompt_of(resumed, 1), before, atol=1e-5) == is_kept
+
+
+@pytest.mark.parametrize(
+    ('settings', 'message'),
+    [
+        (dict(frame=None, prompt=None), 'nothing to store'),
+        (dict(prompt=None, alpha=0, beta=0), 'every loss is switched off'),
+        (dict(prompt='class', target_error=0.1), 'end together'),
+        (dict(frame='mean'), "'average'"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        FrameCondenser(**settings)
+
+
 def test_no_steps_give_the_average_frame():
     clips = random_clips(2).float()
-    frames = FrameCondenser(iters=0).condense(clips, torch.tensor([0, 1]), Brightness())
+    frames = condense(FrameCondenser(iters=0), clips, torch.tensor([0, 1]), Brightness())
     torch.testing.assert_close(frames, clips.mean(dim=1, keepdim=True))
 
 
@@ -171,8 +264,8 @@ def test_clips_in_a_batch_do_not_affect_each_other_or_the_model():
     before = {name: value.clone() for name, value in model.state_dict().items()}
     frozen, condenser = FrozenRecognizer(model.train(), Precision()), FrameCondenser(iters=2)
     clips, labels = random_clips(3).float(), torch.tensor([0, 1, 0])
-    together = condenser.condense(clips, labels, frozen)
-    alone = condenser.condense(clips[1:2], labels[1:2], frozen)
+    together = condense(condenser, clips, labels, frozen)
+    alone = condense(condenser, clips[1:2], labels[1:2], frozen)
     assert (together[1] - alone[0]).abs().mean() < 1e-3 < (alone - clips[1].mean(0)).abs().mean()
     assert_equal_weights(model.state_dict(), before)
     assert all(parameter.grad is None for parameter in model.parameters())

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from mmaction.models.heads import I3DHead, TSMHead
@@ -7,8 +8,11 @@ from mmaction.structures import ActionDataSample
 from torch.nn.functional import normalize
 
 from mmcil.errors import UserError
+from mmcil.models.heads import multi_proxy
 from mmcil.models.heads.cosine import CosineHead
+from mmcil.models.heads.distance import DistanceHead
 from mmcil.models.heads.linear import LinearHead
+from mmcil.models.heads.multi_proxy import MultiProxyHead
 from mmcil.structures import Task
 from tests.support.models import context_of, random_clips, tiny_model
 from tests.support.runs import assert_equal_weights
@@ -80,6 +84,31 @@ def test_an_imprinted_row_is_its_class_mean_at_the_old_rows_length():
     units = normalize(torch.stack([one.mean(dim=(0, 2, 3)) for one in maps]))
     expected = normalize(torch.stack([units[0] + units[3], units[1] + units[2]])) * length
     torch.testing.assert_close(model.cls_head.fc_cls.weight[1:], expected)
+
+
+def test_the_distance_head_gives_minus_the_squared_distance():
+    head = DistanceHead(in_channels=2)
+    head.load_state_dict({'fc_cls.weight': torch.eye(2), 'scale': torch.tensor(5.0)})
+    # At the length 5, the feature is (3, 4) and the rows are (5, 0) and (0, 5).
+    assert head.classify(torch.tensor([[6.0, 8.0]]))[0].tolist() == pytest.approx([-20, -10])
+
+
+def test_the_multi_proxy_head_weighs_its_proxies_by_their_softmax():
+    head = MultiProxyHead(in_channels=2, proxies=2)
+    rows = torch.tensor([[2.0, 0, 0, 3], [-1, 0, -9, 0]])
+    head.load_state_dict({'fc_cls.weight': rows, 'loss_cls.scale': torch.tensor(1.0)})
+    first = (0.6 * math.exp(0.6) + 0.8 * math.exp(0.8)) / (math.exp(0.6) + math.exp(0.8))
+    assert head.classify(torch.tensor([[3.0, 4.0]]))[0].tolist() == pytest.approx([first, -0.6])
+
+
+def test_proxies_start_at_cluster_centres_or_repeat_a_small_classs_videos(monkeypatch):
+    clustered = torch.tensor([[1.0, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1]])
+    features = [clustered, torch.tensor([[-3.0, 4.0]] * 3)]
+    monkeypatch.setattr(multi_proxy, 'new_class_features', lambda context: features)
+    np.random.seed(0)
+    first, second = MultiProxyHead(in_channels=2, proxies=2).new_rows(None).reshape(2, 2, 2)
+    assert sorted(first.tolist()) == [[0, 1], [1, 0]]
+    torch.testing.assert_close(second, torch.tensor([[-0.6, 0.8]] * 2))
 
 
 def test_nme_uses_normalised_means_and_only_once_fitted():

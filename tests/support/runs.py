@@ -1,11 +1,13 @@
 """Tiny runs, and ways to compare them."""
 
 import json
+from argparse import ArgumentParser
 from pathlib import Path
 
 import torch
 
 from mmcil.apis import train
+from mmcil.cli.options import add_cfg_options
 from mmcil.config_files import load_config
 
 REPOSITORY = Path(__file__).parents[2]
@@ -18,6 +20,13 @@ def train_tiny(data_root, work_dir, options=None, **flags):
 
 def tiny_config(options=None):
     return load_config(TINY, options)
+
+
+def typed_options(text):
+    """What the command line makes of ``--cfg-options`` followed by ``text``."""
+    parser = ArgumentParser()
+    add_cfg_options(parser)
+    return parser.parse_args(['--cfg-options', *text.split()] if text else []).cfg_options or {}
 
 
 def hook(kind, **arguments):
@@ -47,12 +56,12 @@ def assert_equal_weights(one, other):
 
 
 def assert_equal_parts(one, other):
-    assert one.keys() == other.keys()
-    for key, state in one.items():
-        if 'fisher' in state:
-            assert_equal_weights(state['fisher'], other[key]['fisher'])
-        else:
-            assert state == other[key]
+    if isinstance(one, dict):
+        assert one.keys() == other.keys()
+        for key, state in one.items():
+            assert_equal_parts(state, other[key])
+    else:
+        assert one.equal(other) if isinstance(one, torch.Tensor) else one == other
 
 
 def assert_same_run(run, reference):

@@ -20,6 +20,7 @@ from tests.support.runs import (
     files,
     results,
     train_tiny,
+    typed_options,
 )
 
 
@@ -103,6 +104,27 @@ def test_killed_captioning_ranks_resume_bit_for_bit(two_captioning_ranks, captio
     output = run(*training(TINY_CAPTIONING, 2, caption_root, tmp_path / 'run', '--resume'))
     assert 'Resuming after epoch 1' in output
     assert_same_run(tmp_path / 'run', two_captioning_ranks)
+
+
+@pytest.mark.parametrize('prompt', ['shared', pytest.param('class', marks=pytest.mark.slow)])
+def test_ranks_share_prompts_importance_and_a_shrinking_memory(
+    watched, data_root, finished_run, tmp_path, prompt
+):
+    # The last tasks store one video each, so a rank is idle.
+    text = (
+        f'memory.condenser.prompt={prompt} memory.total=4 memory.sampler.type=mmcil.RandomSampling '
+        'scenario.increment=1 scenario.max_tasks=3 train_cfg.epochs_per_task=1 '
+        'distillers.maps.type=mmcil.TimeChannelDistiller distillers.maps.stages=[backbone.layer2]'
+    )
+    flags = ['--base-from', finished_run, '--cfg-options', *text.split()]
+    run(*training(watched, 2, data_root, tmp_path / 'two', *flags))
+    assert_ranks_agree(tmp_path / 'two', ranks=2, tasks=3)
+    options = {**typed_options(text), 'scenario.max_tasks': 1}
+    train_tiny(data_root, tmp_path / 'one', options, base_from=finished_run)
+    one, two = (checkpoint(tmp_path / name, 0) for name in ('one', 'two'))
+    torch.testing.assert_close(one['parts']['distillers.maps'], two['parts']['distillers.maps'])
+    means = (saved['state_dict']['cls_head.nme.means'] for saved in (one, two))
+    torch.testing.assert_close(*means, atol=1e-3, rtol=0)
 
 
 def test_ranks_share_an_extraction(caption_root, tmp_path):

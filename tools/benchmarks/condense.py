@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from mmcil.config_files import load_config
-from mmcil.memory import FrozenRecognizer
+from mmcil.memory import FrozenRecognizer, SourceClip
 from mmcil.memory.fidelity import feature_errors, to_pixels
 from mmcil.registry import CONDENSERS
 from mmcil.runtime.precision import Precision
@@ -76,7 +76,8 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
 
     def ours(name: str, **settings: Any) -> Tensor:
         condenser = CONDENSERS.build(dict(settings, type='mmcil.FrameCondenser'))
-        return condenser.condense(clips, labels, frozen[name])
+        sources = [SourceClip('', one, clip, clip) for one, clip in zip(labels, clips, strict=True)]
+        return torch.stack([one.frames for one in condenser.condense(sources, frozen[name])])
 
     def error(frames: Tensor) -> float:
         """Of either side's frames as stored, judged by the stock model."""

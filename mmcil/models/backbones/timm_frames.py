@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 from mmengine.model import BaseModule
@@ -21,12 +22,12 @@ class TimmFrames(BaseModule):
 
     def __init__(self, model: str, pretrained: bool | str | None = True, **options: Any) -> None:
         super().__init__()
-        self._arguments = dict(options, model=model, pretrained=pretrained)
+        self._initial_network = partial(timm_network, model, pretrained, **options)
         self.network = timm_network(model, None, **options)
 
     def init_weights(self) -> None:
         """Not in the constructor, so that a run which starts from a checkpoint fetches nothing."""
-        self.network.load_state_dict(timm_network(**self._arguments).state_dict())
+        self.network.load_state_dict(self._initial_network().state_dict())
 
     def forward(self, frames: Tensor) -> Tensor:
         return self.network(frames)

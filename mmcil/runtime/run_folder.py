@@ -15,6 +15,7 @@ class RunFolder:
         self.path = path.absolute()
         self.config = self.path / 'resolved_config.py'
         self.results = self.path / 'results.json'
+        self.report = self.path / 'report.html'
         self.epoch_checkpoint = self.path / 'last_epoch.pth'
         self._lock: BinaryIO | None = None
 

@@ -1,0 +1,57 @@
+"""The report as one HTML page, which has no script and loads nothing."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from mmcil.memory.previews import read_previews
+from mmcil.visualization import details, plots
+from mmcil.visualization.groups import Group
+from mmcil.visualization.preview_pictures import result_pictures, source_pictures
+from mmcil.visualization.summary_table import summary_table
+
+#: By this a page is known as one that may be written again.
+MARK = '<meta name="generator" content="mmcil">'
+
+
+def report_page(groups: Sequence[Group]) -> str:
+    scores = list(dict.fromkeys(score for group in groups for score in group.leading_scores))
+    pairs = [(group, score) for group in groups for score in group.leading_scores]
+    by_class = [(group, score, details.class_accuracies(group, score)) for group, score in pairs]
+    compares_bytes = len(groups) > 1 and any(group.megabytes for group in groups)
+    return _template().render(
+        mark=MARK,
+        groups=groups,
+        splits=sorted({group.runs[0].split for group in groups}),
+        symbols={group.name: plots.symbol(index) for index, group in enumerate(groups)},
+        table=summary_table(groups).rows(),
+        curves={score: plots.curves(groups, score).encode() for score in scores},
+        against_bytes={
+            score: plots.against_bytes(groups, score).encode() for score in scores if compares_bytes
+        },
+        matrices=[(group, score, details.score_matrix(group, score)) for group, score in pairs],
+        by_class=[one for one in by_class if one[2]],
+        classes=list(dict.fromkeys(name for *_, found in by_class for name in found)),
+        captions=[(group, details.caption_histories(group.runs[0])) for group in groups],
+        previews=[
+            (group, task, preview, source_pictures(preview), result_pictures(preview))
+            for group in groups
+            for task in range(len(group.seen_classes))
+            for preview in read_previews(group.runs[0].folder.path, task)
+        ],
+    )
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader('mmcil.visualization', '.'),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters['base64'] = lambda content: b64encode(content).decode()
+    return environment.get_template('page.html')

@@ -1,0 +1,198 @@
+import re
+import shutil
+
+import pytest
+import torch
+
+from mmcil.apis import score, train
+from mmcil.config_files import find_config, load_config, shipped_names
+from mmcil.engine.method import Method
+from mmcil.engine.objective import Objective
+from mmcil.registry import MODELS, SCENARIOS
+from tests.support.plugins import Stopped
+from tests.support.runs import (
+    REPOSITORY,
+    assert_same_run,
+    checkpoint,
+    files,
+    hook,
+    train_tiny,
+    typed_options,
+)
+
+RECOGNITION = [name for name in shipped_names() if '/sgn_' not in name]
+ADDED_LOSSES = dict(
+    finetune=[],
+    joint=[],
+    replay=[],
+    lwf_mc=['outputs.loss'],
+    lwm=['attention.loss', 'outputs.loss'],
+    icarl=['outputs.loss'],
+    ucir=['features.loss', 'ranking.loss'],
+    podnet=['pod.loss_flat', 'pod.loss_spatial'],
+    tcd=['maps.loss_flat', 'maps.loss_map', 'orthogonality.loss'],
+    framemaker=['pod.loss_flat', 'pod.loss_spatial'],
+)
+# Classes in the data, and in the base task.
+DATA = dict(ucf101=(101, 51), hmdb51=(51, 26), sthv2=(174, 84))
+
+
+def documented(page, pattern, count):
+    rows = re.findall(pattern, (REPOSITORY / 'docs' / page).read_text(), re.MULTILINE)
+    assert len(rows) == count
+    return rows
+
+
+ABLATIONS = documented('framemaker.md', r'^\| .* \| .* \| `(memory\..*)` \|$', 22)
+PROTOCOLS = documented('baselines.md', r'^\| `(\w+)` \|.* \| `(framemaker/\w+)` \|$', 7)
+
+
+def shrunk(name, overrides='', size=32):
+    """The config on fewer pixels, classes and steps, and with a small model of its kind."""
+    cfg = load_config(name, typed_options(overrides))
+    options = {
+        'model.backbone.pretrained': None,
+        'scenario': dict(base=2, increment=2, max_tasks=2),
+        'train_cfg': dict(epochs_per_task=1, base_task=dict(epochs=1)),
+        'train_dataloader': dict(num_workers=0, batch_size=4),
+        'test_dataloader.num_workers': 0,
+    }
+    if 'depth' in cfg.model.backbone:
+        half = dict(depth=18, num_stages=2, dilations=(1, 1), out_indices=(1,), frozen_stages=1)
+        if 'ResNet3D' in cfg.model.backbone.type:
+            half |= dict(spatial_strides=(1, 2), temporal_strides=(1, 1), inflate=(0, 1))
+        else:
+            half |= dict(strides=(1, 2))
+        options |= {'model.backbone': half, 'model.cls_head.in_channels': 128}
+        for key in cfg.get('distillers', {}).keys() & {'pod', 'maps', 'orthogonality'}:
+            options[f'distillers.{key}.stages'] = ['backbone.layer1', 'backbone.layer2']
+    else:
+        options['model.backbone'] = dict(img_size=size, embed_dim=24)
+        options['model.cls_head.in_channels'] = 24
+    if 'memory' in cfg:
+        options['memory.per_class'] = 1
+        if cfg.memory.get('condenser'):
+            options['memory.condenser.iters'] = 1
+    for split in ('train', 'val', 'test'):
+        for transform in cfg[f'{split}_dataloader'].dataset.pipeline:
+            transform.update({key: size for key in ('input_size', 'crop_size') if key in transform})
+            if transform.type == 'Resize':
+                transform.scale = (-1, size + 4) if transform.scale[0] < 0 else (size, size)
+    return load_config(cfg, options)
+
+
+@pytest.mark.parametrize('name', RECOGNITION)
+def test_every_config_runs_two_tasks(name, data_root, tmp_path):
+    cfg = shrunk(name)
+    steps = train(cfg, data_root=data_root, work_dir=tmp_path)['steps']
+    frames = 0 if 'memory' not in cfg else 1 if cfg.memory.get('condenser') else 8
+    assert [step['memory_bytes'] for step in steps] == [n * frames * 3072 for n in (2, 4)]
+    assert score(tmp_path)['metrics'] == steps[-1]['metrics']
+
+
+@pytest.mark.parametrize('name', RECOGNITION)
+def test_every_config_builds_at_its_full_size(name):
+    cfg = load_config(name)
+    with torch.device('meta'):
+        model = MODELS.build(cfg.model)
+        maps = model.backbone(torch.empty(8, 3, 224, 224))
+    assert maps.shape[:2] == (8, cfg.model.cls_head.in_channels)
+    assert set(Method(cfg, model).parts) >= {
+        f'distillers.{key}' for key in cfg.get('distillers', ())
+    }
+
+
+@pytest.mark.parametrize('method', ADDED_LOSSES)
+def test_every_loss_of_a_method_changes_the_backbones_gradient(
+    method, data_root, tmp_path, monkeypatch
+):
+    real, pushing = Objective.losses, set()
+
+    def watched(objective, model, batch):
+        losses = real(objective, model, batch)
+        weight = next(model.backbone.layer2.parameters())
+        for name, loss in losses.items():
+            if 'loss' in name and torch.autograd.grad(loss, weight, retain_graph=True)[0].any():
+                pushing.add(name)
+        return losses
+
+    monkeypatch.setattr(Objective, 'losses', watched)
+    cfg = shrunk(f'{method}/tsm_r18_jhmdb')
+    # The student equals its teacher in the first batch, which may hold all the exemplars.
+    train(cfg, data_root=data_root, work_dir=tmp_path, cfg_options={'train_cfg.epochs_per_task': 2})
+    assert pushing == {'loss_cls', *ADDED_LOSSES[method]}
+
+
+@pytest.mark.parametrize('method', ['lwm', 'ucir', 'podnet', 'tcd'])
+def test_a_method_resumes_bit_for_bit_within_a_later_task(method, data_root, tmp_path):
+    cfg = load_config(shrunk(f'{method}/tsm_r18_jhmdb'), {'train_cfg.epochs_per_task': 2})
+    train(cfg, data_root=data_root, work_dir=tmp_path / 'whole')
+    flags = dict(data_root=data_root, work_dir=tmp_path / 'broken')
+    with pytest.raises(Stopped):
+        train(cfg, cfg_options=hook('StopAtIteration', iteration=5), **flags)
+    train(cfg, resume=True, **flags)
+    assert_same_run(tmp_path / 'broken', tmp_path / 'whole')
+
+
+def test_ucir_moves_new_rows_and_no_old_one(data_root, tmp_path):
+    train(shrunk('ucir/tsm_r18_jhmdb'), data_root=data_root, work_dir=tmp_path)
+    before, after = (checkpoint(tmp_path, task)['state_dict'] for task in (0, 1))
+    assert after['cls_head.fc_cls.weight'][:2].equal(before['cls_head.fc_cls.weight'])
+    protected = checkpoint(tmp_path, 1)['steps'][1]['statistics']['selectors.old_rows']['protected']
+    assert 0 < protected < 1
+
+
+def test_every_ablation_runs_two_tasks_and_stores_something_of_its_own(
+    data_root, finished_run, tmp_path
+):
+    options = {'scenario.max_tasks': 2, 'train_cfg.epochs_per_task': 1, 'memory.balance': None}
+    options['memory.condenser'] = dict(iters=3)
+    stored = {}
+    for number, overrides in enumerate(['', *ABLATIONS]):
+        folder = tmp_path / str(number)
+        train_tiny(data_root, folder, options | typed_options(overrides), base_from=finished_run)
+        memory = files(folder / 'memory')
+        assert len(memory) == 2
+        assert stored.setdefault(tuple(sorted(memory.items())), overrides) == overrides
+
+
+@pytest.mark.parametrize(('protocol', 'framemaker'), PROTOCOLS)
+def test_every_method_reaches_a_protocol_by_one_line(protocol, framemaker, tmp_path):
+    data, size, count = re.fullmatch(r'(\w+)_(\d+)x(\d+)', protocol).groups()
+    classes, base = DATA[data]
+    shutil.copytree(REPOSITORY / 'configs/_base_', tmp_path / '_base_')
+    (tmp_path / 'mine').mkdir()
+    shipped = load_config(framemaker)
+    tasks = SCENARIOS.build(shipped.scenario).resolve(list(map(str, range(classes))))
+    assert list(map(len, tasks)) == [base, *[int(size)] * int(count)]
+    assert shipped.data_root == f'data/{data}'
+    assert shipped.memory.per_class == (160 if data == 'sthv2' else 40)
+    assert shipped.train_dataloader.batch_size * 8 == shipped.auto_scale_lr.base_batch_size
+    steps = [step.type for step in shipped.train_dataloader.dataset.pipeline]
+    assert ('Flip' in steps) == (data != 'sthv2')
+    for method in ADDED_LOSSES:
+        text = find_config(f'{method}/tsm_r34_ucf101').read_text()
+        (tmp_path / 'mine/moved.py').write_text(text.replace('ucf101_5x10', protocol))
+        cfg = load_config(tmp_path / 'mine/moved.py')
+        assert cfg.scenario.items() >= shipped.scenario.items()
+        assert cfg.model.backbone.items() >= shipped.model.backbone.items()
+        assert (cfg.train_cfg, cfg.train_dataloader) == (
+            shipped.train_cfg,
+            shipped.train_dataloader,
+        )
+
+
+@pytest.mark.parametrize('overrides', documented('baselines.md', r'^\| .* \| `(.*=.*)` \|$', 3))
+def test_tcds_documented_settings_run(overrides, data_root, tmp_path):
+    cfg = shrunk('tcd/tsm_r34_ucf101', overrides)
+    assert len(train(cfg, data_root=data_root, work_dir=tmp_path)['steps']) == 2
+
+
+def test_framemakers_config_has_the_papers_settings():
+    cfg = load_config('framemaker/tsm_r34_ucf101')
+    assert (cfg.model.backbone.depth, cfg.model.cls_head.dropout_ratio) == (34, 0.8)
+    assert (cfg.scenario.base, cfg.scenario.increment, cfg.memory.per_class) == (51, 5, 40)
+    assert cfg.auto_scale_lr.base_batch_size == 256
+    assert (cfg.train_cfg.base_task.lr, cfg.optim_wrapper.optimizer.lr) == (0.04, 0.001)
+    condenser = cfg.memory.condenser
+    assert (condenser.iters, condenser.weight_lr, condenser.prompt_lr) == (8000, 0.01, 0.001)
