@@ -10,10 +10,10 @@ demo: install
 	$(BIN)/mmcil demo
 
 test: lint
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
 
 test-all: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/installed-tests
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Runs repeat bit for bit on the CPU alone. The tests that want a GPU get it back in a subprocess.
@@ -23,6 +24,8 @@ settings.register_profile('seeded', derandomize=True, max_examples=40, deadline=
 settings.load_profile('seeded')
 torch.set_num_threads(1)
 init_default_scope('mmaction')
+# MMEngine collects garbage for each data set, and would go through all that was imported.
+gc.freeze()
 
 
 @pytest.fixture(scope='session')
