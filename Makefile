@@ -32,4 +32,5 @@ lint: .venv/installed-tests
 
 .venv/installed-tests: .venv/installed
 	$(INSTALL) -r requirements/tests.txt
+	$(INSTALL) --no-deps -r requirements/tests-no-deps.txt
 	touch $@

@@ -17,11 +17,13 @@ _SHIPPED = _PACKAGE / 'configs' if (_PACKAGE / 'configs').is_dir() else _PACKAGE
 
 # Top-level keys that mean something even where a config leaves them out.
 _OPTIONAL_KEYS = (
-    *('auto_scale_lr', 'custom_hooks', 'custom_imports', 'data_root', 'default_hooks'),
-    *('distillers', 'env_cfg', 'experiment_name', 'find_unused_parameters', 'load_from'),
-    *('log_level', 'log_processor', 'memory', 'param_scheduler', 'randomness', 'resume'),
+    *('auto_scale_lr', 'custom_hooks', 'class_names', 'custom_imports', 'data_root'),
+    *('default_hooks', 'distillers', 'env_cfg', 'experiment_name', 'find_unused_parameters'),
+    *('load_from', 'log_level', 'log_processor', 'memory', 'param_scheduler', 'randomness'),
     *('extract_dataloader', 'extractors', 'frame_cache', 'selectors', 'visualizer', 'work_dir'),
+    'resume',
 )
+_PKG_RESOURCES = ". MMEngine needs it for `mmaction::` bases: pip install 'setuptools<82'"
 
 
 def shipped_names() -> list[str]:
@@ -63,7 +65,10 @@ def load_config(
         try:
             cfg = Config.fromfile(path, import_custom_modules=False)
         except Exception as error:  # A config is code, and can raise anything.
-            raise UserError(f'Cannot read {path}: {type(error).__name__}: {error}') from error
+            advice = _PKG_RESOURCES if getattr(error, 'name', None) == 'pkg_resources' else ''
+            raise UserError(
+                f'Cannot read {path}: {type(error).__name__}: {error}{advice}'
+            ) from error
     apply_options(cfg, options or {})
     return cfg
 

@@ -40,5 +40,6 @@ import mmcil.models.heads.multi_proxy
 import mmcil.models.losses.nca
 import mmcil.models.losses.sigmoid
 import mmcil.scenarios.class_incremental
+import mmcil.scenarios.extension
 import mmcil.selectors.fgss
 import mmcil.selectors.fixed_old_rows

@@ -4,6 +4,7 @@ import mmcil.compat  # noqa: F401  # isort: skip
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from mmaction import registry as mmaction
 from mmengine.registry import Registry
@@ -37,3 +38,11 @@ CONDENSERS = _registry('condenser')
 EXTRACTORS = _registry('extractor')
 DISTILLERS = _registry('distiller')
 PARAMETER_SELECTORS = _registry('parameter selector')
+
+
+def build_part(config: Any, registry: Registry, base: type) -> Any:
+    """A user's class that lacks its base class would fail only when it is first called."""
+    part = registry.build(config)
+    if not isinstance(part, base):
+        raise TypeError(f'{type(part).__name__} must inherit {base.__name__}.')
+    return part

@@ -4,4 +4,4 @@ if (($# < 3)); then
     echo "Usage: $0 CONFIG CHECKPOINT N [options of 'mmcil test']" >&2
     exit 2
 fi
-exec bash "$(dirname "$0")/launch.sh" "$3" test.py "$1" "$2" "${@:4}"
+exec bash "$(dirname "$0")/dist.sh" "$3" test "$2" --config "$1" "${@:4}"

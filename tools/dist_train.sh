@@ -5,4 +5,4 @@ if (($# < 2)); then
     echo "Usage: $0 CONFIG N [options of 'mmcil train']" >&2
     exit 2
 fi
-exec bash "$(dirname "$0")/launch.sh" "$2" train.py "$1" "${@:3}"
+exec bash "$(dirname "$0")/dist.sh" "$2" train "$1" "${@:3}"

@@ -1,9 +1,12 @@
 """The commands, for Python callers. A mistake in config, data or weights raises ``UserError``."""
 
+from mmcil.apis.extending import extend
 from mmcil.apis.extraction import extract
+from mmcil.apis.predicting import predict
 from mmcil.apis.reporting import report
 from mmcil.apis.scoring import score
 from mmcil.apis.training import train
+from mmcil.engine.prediction import Prediction
 from mmcil.errors import UserError
 
-__all__ = ['UserError', 'extract', 'report', 'score', 'train']
+__all__ = ['Prediction', 'UserError', 'extend', 'extract', 'predict', 'report', 'score', 'train']

@@ -11,7 +11,7 @@ import mmcil.plugins  # noqa: F401
 from mmcil.config_files import import_custom_modules, load_config
 from mmcil.engine.loading import Loaders
 from mmcil.errors import UserError, config_key
-from mmcil.extraction.streams import extract_stream
+from mmcil.extraction.writing import extract_stream
 from mmcil.runtime.console import show
 from mmcil.runtime.precision import Precision
 from mmcil.runtime.ranks import join_group

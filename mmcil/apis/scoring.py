@@ -1,25 +1,18 @@
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.device import get_device
-from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DefaultScope
 
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import apply_options, import_custom_modules, load_config
-from mmcil.engine.checkpoint import load_checkpoint
+from mmcil.datasets.rerooting import move_to_root
 from mmcil.engine.scorer import Scorer
-from mmcil.engine.stored_config import scoring_config
-from mmcil.errors import config_key
+from mmcil.engine.stored_config import scoring_config, vetted
+from mmcil.engine.trained import Trained
 from mmcil.evaluation.results import Scores
-from mmcil.models.weights import load_weights
-from mmcil.registry import MODELS
 from mmcil.runtime.ranks import join_group
-from mmcil.runtime.run_folder import RunFolder
-from mmcil.structures.task import chain_tasks
 
 
 def score(
@@ -31,7 +24,7 @@ def score(
     trust: bool = False,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Scores:
-    """Score a checkpoint as its run did, and return ``metrics`` and ``per_task``. Writes nothing.
+    """Score a checkpoint as its run did: ``metrics``, ``per_task`` and ``videos``. Writes nothing.
 
     Args:
         run: A checkpoint, or a run's folder for its last finished task.
@@ -42,20 +35,21 @@ def score(
         cfg_options: Overrides by dotted key.
     """
     join_group()
-    path = RunFolder(Path(run)).require_task_checkpoint() if Path(run).is_dir() else Path(run)
-    checkpoint = load_checkpoint(path)
-    stored = checkpoint['config']
-    cfg = scoring_config(stored, trust) if config is None else load_config(config)
-    apply_options(cfg, cfg_options or {})
-    import_custom_modules(cfg.get('custom_imports'))
-    if data_root is not None:
-        cfg.data_root = str(data_root)
-
+    trained = Trained(run)
+    stored = trained.config
+    if config is None:
+        cfg = scoring_config(stored, trust)
+    else:
+        cfg = load_config(config)
+        import_custom_modules(cfg.get('custom_imports'))
+        if 'earlier_data' in stored and 'earlier_data' not in cfg:
+            cfg.update(vetted(dict(earlier_data=stored['earlier_data']), stored, trust))
     with DefaultScope.overwrite_default_scope('mmaction'):
+        if data_root is not None:
+            move_to_root(cfg, str(data_root))
+        apply_options(cfg, cfg_options or {})
+        import_custom_modules(cfg.get('custom_imports'))
         scorer = Scorer(cfg, split or stored['train_cfg'].get('split', 'test'))
-        with config_key('model'):
-            model = revert_sync_batchnorm(MODELS.build(cfg.model))
-    load_weights(model, checkpoint['state_dict'], path)
-    tasks = chain_tasks(checkpoint['tasks'])
-    scorer.check(model.to(get_device()), tasks)
-    return scorer.score(model, tasks).scores
+        model = trained.build_model(cfg)
+    scorer.check(model, trained.tasks)
+    return scorer.score(model, trained.tasks).scores

@@ -7,6 +7,7 @@ from mmengine.config import Config
 
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import apply_options, config_name, import_custom_modules, load_config
+from mmcil.datasets.rerooting import move_to_root
 from mmcil.errors import UserError
 from mmcil.registry import RUNNERS
 
@@ -41,21 +42,40 @@ def train(
     cfg = load_config(config, cfg_options)
     if 'runner_type' not in cfg:
         raise UserError("The config needs `runner_type = 'mmcil.IncrementalRunner'`.")
-    flags = {
-        'data_root': data_root and str(data_root),
-        'work_dir': str(work_dir or cfg.get('work_dir') or _default_work_dir(cfg)),
-        'randomness.seed': seed,
-        'train_cfg.split': split,
-        'train_cfg.base_from': base_from and str(base_from),
-        'resume': resume or None,
-        'optim_wrapper.type': 'AmpOptimWrapper' if amp else None,
-        'auto_scale_lr.enable': auto_scale_lr or None,
-    }
-    apply_options(cfg, {key: value for key, value in flags.items() if value is not None})
     import_custom_modules(cfg.get('custom_imports'))
+    if data_root is not None:
+        move_to_root(cfg, str(data_root))
+    _apply_flags(
+        cfg,
+        {
+            'randomness.seed': seed,
+            'train_cfg.split': split,
+            'train_cfg.base_from': base_from and str(base_from),
+        },
+    )
+    work_dir = work_dir or cfg.get('work_dir') or _default_work_dir(cfg)
+    return run_config(cfg, work_dir=work_dir, resume=resume, amp=amp, auto_scale_lr=auto_scale_lr)
+
+
+def run_config(
+    cfg: Config, *, work_dir: str | PathLike[str], resume: bool, amp: bool, auto_scale_lr: bool
+) -> dict[str, Any]:
+    _apply_flags(
+        cfg,
+        {
+            'work_dir': str(work_dir),
+            'resume': resume or None,
+            'optim_wrapper.type': 'AmpOptimWrapper' if amp else None,
+            'auto_scale_lr.enable': auto_scale_lr or None,
+        },
+    )
     runner = RUNNERS.build(cfg)
     runner.train()
     return runner.train_loop.recorder.results()
+
+
+def _apply_flags(cfg: Config, flags: Mapping[str, Any]) -> None:
+    apply_options(cfg, {key: value for key, value in flags.items() if value is not None})
 
 
 def _default_work_dir(cfg: Config) -> Path:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from mmcil import __version__
-from mmcil.cli import config, demo, extract, prepare, report, test, train
+from mmcil.cli import config, demo, extend, extract, predict, prepare, report, test, train
 from mmcil.errors import UserError
 
 _COMMANDS = dict(
@@ -13,6 +13,8 @@ _COMMANDS = dict(
     prepare=prepare,
     extract=extract,
     train=train,
+    extend=extend,
+    predict=predict,
     test=test,
     report=report,
     config=config,

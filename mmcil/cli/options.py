@@ -11,6 +11,20 @@ def add_data_options(parser: ArgumentParser) -> None:
     parser.add_argument('--split', choices=['test', 'val'], help='the list to score on')
 
 
+def add_training_flags(parser: ArgumentParser) -> None:
+    parser.add_argument('--resume', action='store_true', help='continue the run in --work-dir')
+    parser.add_argument('--amp', action='store_true', help='mixed precision, on GPU or CPU')
+    parser.add_argument(
+        '--auto-scale-lr', action='store_true', help='scale the rates with the global batch size'
+    )
+
+
+def add_trust(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        '--trust', action='store_true', help='run the custom_imports that the checkpoint names'
+    )
+
+
 def add_cfg_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--cfg-options',

@@ -2,16 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 
-from mmcil.cli.options import add_cfg_options, add_data_options
+from mmcil.cli.options import add_cfg_options, add_data_options, add_trust
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument('run', metavar='RUN_OR_CHECKPOINT', help='a run means its last task')
     add_data_options(parser)
     parser.add_argument('--config', help='use this config in place of the stored one')
-    parser.add_argument(
-        '--trust', action='store_true', help='run the custom_imports that the checkpoint names'
-    )
+    add_trust(parser)
     add_cfg_options(parser)
 
 

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from mmcil.cli.options import CONFIG_HELP, add_cfg_options, add_data_options
+from mmcil.cli.options import CONFIG_HELP, add_cfg_options, add_data_options, add_training_flags
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,11 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--base-from', metavar='CHECKPOINT', help='take this finished base task, and train the rest'
     )
-    parser.add_argument('--resume', action='store_true', help='continue the run in --work-dir')
-    parser.add_argument('--amp', action='store_true', help='mixed precision, on GPU or CPU')
-    parser.add_argument(
-        '--auto-scale-lr', action='store_true', help='scale the rates with the global batch size'
-    )
+    add_training_flags(parser)
     add_cfg_options(parser)
 
 

@@ -42,9 +42,12 @@ class CaptionList(BaseDataset):
         self._per_caption = per_caption
         self._domains = domains
         classes = read_classes(Path(data_root)) if domains is None else list(domains)
+        roots = [Path(data_root, domain) for domain in domains or ['']]
+        # A checkpoint keeps these, so that new videos get the features that training had.
+        extractors = {name: _common_extractor(roots, name) for name in features}
         super().__init__(
             ann_file=ann_file,
-            metainfo=dict(classes=classes),
+            metainfo=dict(classes=classes, extractors=extractors),
             data_root=data_root,
             pipeline=pipeline,
             serialize_data=False,
@@ -103,3 +106,8 @@ class CaptionList(BaseDataset):
             else:
                 infos.append(dict(shared, key=path, captions=captions))
         return infos
+
+
+def _common_extractor(roots: Sequence[Path], stream: str) -> dict[str, Any] | None:
+    first, *others = (FeatureStore.find(root, stream).extractor() for root in roots)
+    return first if all(other == first for other in others) else None

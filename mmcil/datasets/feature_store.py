@@ -10,9 +10,13 @@ from typing import Any
 import h5py
 import numpy as np
 
+from mmcil.datasets.text_files import read_json
 from mmcil.errors import UserError
-from mmcil.runtime.atomic import atomic_file
+from mmcil.runtime.atomic import atomic_file, write_json
 
+FORMAT_VERSION = 1
+# Says what made a folder of features. One without it is the user's own.
+_RECORD = 'stream.json'
 _HDF5_SUFFIXES = ('.h5', '.hdf5')
 # 20 rows of 2,048 numbers are usual, and a feature for each frame of an hour is within this.
 MAX_NUMBERS = 2**28
@@ -56,6 +60,18 @@ class FeatureStore:
     def write(self, clip_id: str, rows: np.ndarray) -> None:
         with atomic_file(self.path / f'{clip_id}.npy') as file:
             np.save(file, rows)
+
+    def extractor(self) -> dict[str, Any] | None:
+        """The config of what made these features, if ``mmcil extract`` did."""
+        if not (path := self.path / _RECORD).exists():
+            return None
+        record = read_json(path)
+        if not isinstance(record, dict) or record.get('format_version') != FORMAT_VERSION:
+            raise UserError(f'{path} is not of format version {FORMAT_VERSION}. Upgrade mmcil.')
+        return record.get('extractor')
+
+    def record_extractor(self, config: dict[str, Any]) -> None:
+        write_json(self.path / _RECORD, dict(format_version=FORMAT_VERSION, extractor=config))
 
     @contextmanager
     def _entry(self, clip_id: str) -> Iterator[Any]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from mmcil.datasets.stock_lists import is_stock, read_stock
 from mmcil.errors import UserError, some
 from mmcil.registry import DATASETS
 from mmcil.structures import Sample
@@ -12,37 +13,52 @@ from mmcil.structures import Sample
 class Source:
     """A split, by class name.
 
-    The data set needs ``classes`` in its meta info, and a ``label`` and a unique ``key``
-    in each sample's. It gets ``data_root``, unless its config names its own.
-    Each sample needs a ``filename``, unless the data set has its own ``require_files``.
+    A data set that is not MMAction2's needs ``classes`` in its meta info, and a ``label`` and a
+    unique ``key`` in each sample's. Each sample needs a ``filename`` or a ``frame_dir``, unless
+    the data set has its own ``require_files``.
+
+    Args:
+        config: The data set's.
+        top_level: The run's config. MMAction2's data sets take its ``class_names``. Others get
+            its ``data_root``, unless they name their own.
+
+    Attributes:
+        metainfo: The data set's, without its classes.
     """
 
-    def __init__(self, config: Mapping[str, Any], data_root: str | None = None) -> None:
-        defaults = {} if data_root is None else dict(data_root=str(data_root))
-        dataset = DATASETS.build(config, default_args=defaults)
-        if 'classes' not in dataset.metainfo:
-            raise ValueError(f"{config['type']} names no classes. Use type='mmcil.VideoList'.")
-        self._require_files = getattr(dataset, 'require_files', self._require_videos)
+    def __init__(self, config: Mapping[str, Any], top_level: Mapping[str, Any]) -> None:
+        if is_stock(config):
+            dataset, classes, infos = read_stock(config, top_level.get('class_names'))
+        else:
+            root = top_level.get('data_root')
+            dataset = DATASETS.build(config, default_args=root and dict(data_root=str(root)))
+            if 'classes' not in dataset.metainfo:
+                raise ValueError(f"{config['type']} names no classes. Use type='mmcil.VideoList'.")
+            classes = list(dataset.metainfo['classes'])
+            infos = list(map(dataset.get_data_info, range(len(dataset))))
+        self._own_check = getattr(dataset, 'require_files', None)
         self.name: str = dataset.ann_file
         self.pipeline = dataset.pipeline
-        self.classes: list[str] = list(dataset.metainfo['classes'])
-        self._infos: dict[str, list[dict[str, Any]]] = {name: [] for name in self.classes}
+        self.classes = classes
+        self.metainfo = {key: one for key, one in dataset.metainfo.items() if key != 'classes'}
+        self._infos: dict[str, list[dict[str, Any]]] = {name: [] for name in classes}
         # Sorted, so that a run does not depend on the order of the list's lines.
-        infos = map(dataset.get_data_info, range(len(dataset)))
         for info in sorted(infos, key=lambda info: info['key']):
-            self._infos[self.classes[info['label']]].append(info)
+            self._infos[classes[info['label']]].append(info)
 
     def samples(
         self,
-        classes: Sequence[str],
-        first_label: int = 0,
+        classes: Iterable[str],
+        seen_classes: Sequence[str],
         pipeline: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
     ) -> list[Sample]:
-        """The videos of ``classes``, which take the labels from ``first_label`` on."""
+        """The videos of ``classes``, in the order of their labels: places in ``seen_classes``."""
+        wanted = set(classes)
         return [
             Sample(info['key'], label, info, pipeline or self.pipeline)
-            for label, name in enumerate(classes, start=first_label)
-            for info in self._infos[name]
+            for label, name in enumerate(seen_classes)
+            if name in wanted
+            for info in self._infos.get(name, ())
         ]
 
     def require_any(self, classes: Sequence[str]) -> None:
@@ -54,12 +70,36 @@ class Source:
 
     def require_files(self, classes: Iterable[str]) -> None:
         """Stop if something that the samples of ``classes`` load is not on disk."""
-        self._require_files([info for name in classes for info in self._infos[name]])
-
-    def _require_videos(self, infos: Sequence[Mapping[str, Any]]) -> None:
-        files = [info['filename'] for info in infos]
-        if missing := [file for file in files if not os.path.isfile(file)]:
+        infos = [info for name in classes for info in self._infos[name]]
+        if self._own_check is not None:
+            self._own_check(infos)
+        elif missing := [_path(info) for info in infos if not _exists(info)]:
             raise UserError(
                 f'{len(missing):,} video(s) of {self.name} are missing: {some(missing)}. '
                 'Put them back, or remove their lines.'
             )
+
+    def on_disk(self, samples: Sequence[Sample]) -> list[bool]:
+        """Whether each can still be loaded. A data set's own check answers for all at once."""
+        if self._own_check is None:
+            return [_exists(sample.info) for sample in samples]
+        try:
+            self._own_check([sample.info for sample in samples])
+        except UserError:
+            return [False] * len(samples)
+        return [True] * len(samples)
+
+    def place(self, sample: Sample) -> str:
+        """The same for one video, whichever list and link lead to it."""
+        beside_list = os.path.join(os.path.dirname(self.name), sample.key)
+        return os.path.realpath(_path(sample.info) or beside_list) + str(
+            sample.info.get('offset', '')
+        )
+
+
+def _path(info: Mapping[str, Any]) -> str:
+    return info.get('filename') or info.get('frame_dir', '')
+
+
+def _exists(info: Mapping[str, Any]) -> bool:
+    return (os.path.isfile if 'filename' in info else os.path.isdir)(_path(info))

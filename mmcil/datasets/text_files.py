@@ -25,9 +25,9 @@ class Line:
     def error(self, cause: str) -> UserError:
         return UserError(f'{self.path}, line {self.number}: {cause}')
 
-    def split_label(self, expected: str) -> tuple[str, int]:
+    def split_label(self, expected: str, delimiter: str | None = None) -> tuple[str, int]:
         """The text before the last field, which may hold spaces, and that field's number."""
-        fields = self.text.rsplit(maxsplit=1)
+        fields = [field.strip() for field in self.text.rsplit(delimiter, maxsplit=1)]
         if len(fields) != 2 or not is_label(fields[1]):
             raise self.error(f'expected {expected}, found {self.text[:200]!r}.')
         return fields[0], int(fields[1])

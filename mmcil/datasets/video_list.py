@@ -33,7 +33,9 @@ class VideoList(BaseDataset):
     def load_data_list(self) -> list[dict[str, Any]]:
         videos = read_videos(Path(self.ann_file), len(self.metainfo['classes']))
         folder = Path(self.data_prefix['video'])
-        return [
-            dict(key=path, filename=str(folder / path), label=label, modality='RGB', start_index=0)
-            for path, label in videos
-        ]
+        return [dict(video_info(folder / path), key=path, label=label) for path, label in videos]
+
+
+def video_info(path: str | Path) -> dict[str, Any]:
+    """What MMAction2's transforms need to load a video file."""
+    return dict(filename=str(path), modality='RGB', start_index=0)

@@ -31,5 +31,5 @@ class LessForget(Distiller):
         new, old = (
             one['cls_head.pool'].mean(dim=1).flatten(1) for one in (step.student, step.teacher)
         )
-        factor = math.sqrt(len(step.task.old_classes) / len(step.task.new_classes))
+        factor = math.sqrt(len(step.task.old_classes) / len(step.task.own_classes))
         return dict(loss=self.weight * factor * (1 - cosine_similarity(new, old)).mean())

@@ -36,6 +36,8 @@ class MarginRanking(Distiller):
             raise UserError("MarginRanking needs `model.cls_head.type='mmcil.CosineHead'`.")
 
     def __call__(self, step: Step) -> dict[str, Tensor]:
+        if not step.task.new_classes:
+            return {}
         head: Any = step.model.cls_head
         cosines = head.cosines(step.student['cls_head.pool'].mean(dim=1).flatten(1))
         labels = torch.stack([sample.gt_label for sample in step.batch['data_samples']])

@@ -57,7 +57,7 @@ class PODDistiller(Distiller):
             if name != 'flat'
         ]
         new, old = student['flat'], teacher['flat']
-        factor = math.sqrt(len(step.task.seen_classes) / len(step.task.new_classes))
+        factor = math.sqrt(len(step.task.seen_classes) / len(step.task.own_classes))
         return dict(
             loss_spatial=factor * self.spatial_weight * torch.stack(distances).mean(),
             loss_flat=factor * self.flat_weight * (1 - cosine_similarity(new, old)).mean(),

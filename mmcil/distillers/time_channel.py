@@ -74,7 +74,7 @@ class TimeChannelDistiller(Distiller):
             for one in self.stages
         ]
         flat = (self.importance[self.features] * gaps[self.features].square()).sum(dim=2).mean()
-        factor = math.sqrt(len(step.task.old_classes) / len(step.task.new_classes))
+        factor = math.sqrt(len(step.task.old_classes) / len(step.task.own_classes))
         return dict(
             loss_map=self.map_weight * torch.stack(distances).mean(),
             loss_flat=self.flat_weight * factor * flat,

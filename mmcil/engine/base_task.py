@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -17,6 +18,7 @@ class BaseTask:
     path: Path
     classes: list[str]
     weights: dict[str, Tensor]
+    model: dict[str, Any] | None = None  # Its config, where the checkpoint has one.
 
 
 def read_base_task(path: Path, data_classes: Sequence[str]) -> BaseTask:
@@ -31,7 +33,7 @@ def read_base_task(path: Path, data_classes: Sequence[str]) -> BaseTask:
     if ours := as_checkpoint(content, path):
         if len(ours['tasks']) != 1 or ours['progress'] is not None:
             raise UserError(f'--base-from takes a finished base task, task_0.pth, and not {path}.')
-        return BaseTask(path, ours['tasks'][0], weights)
+        return BaseTask(path, ours['tasks'][0], weights, ours['config']['model'])
     outputs = len(weights.get('cls_head.fc_cls.weight', ()))
     if not 0 < outputs <= len(data_classes):
         raise UserError(

@@ -28,7 +28,8 @@ class Checkpoint(TypedDict):
     format_version: int
     config: dict[str, Any]
     seed: int
-    tasks: list[list[str]]  # The classes of each task so far. Joined, they name the labels.
+    tasks: list[list[str]]  # Each task's classes. As they first appear, they name the labels.
+    metainfo: dict[str, Any]  # The training data's, without its classes.
     state_dict: dict[str, torch.Tensor]
     parts: dict[str, Any]  # Each part's state, by its config key.
     steps: list[StepResult]

@@ -18,11 +18,12 @@ from mmcil.engine.scorer import Evaluation, Scorer
 from mmcil.engine.stopwatch import Stopwatch
 from mmcil.engine.training_data import TrainingData
 from mmcil.errors import UserError, config_key, require_count, some
-from mmcil.evaluation.results import StepResult, current_setup
+from mmcil.evaluation.results import StepResult, current_setup, scalars_of
 from mmcil.models.weights import load_weights
-from mmcil.registry import LOOPS, SCENARIOS
+from mmcil.registry import LOOPS, SCENARIOS, build_part
 from mmcil.runtime.console import announce
 from mmcil.runtime.seeding import reseed
+from mmcil.scenarios import Scenario
 from mmcil.structures import Task, TaskContext
 from mmcil.visualization.tables import steps_table
 
@@ -38,6 +39,7 @@ class TaskIncrementalLoop(EpochLoop):
         base_task: Other ``epochs`` or another ``lr`` for the first task.
         split: Scores on ``'test'`` or, for tuning, on ``'val'``.
         base_from: A finished base task, to take in place of training one.
+        extends: An earlier run's ``task_K.pth``, to go on from.
         teacher_cache_mb: Room on each rank's device for the teacher's outputs on exemplars.
     """
 
@@ -49,6 +51,7 @@ class TaskIncrementalLoop(EpochLoop):
         base_task: Mapping[str, Any] | None = None,
         split: str = 'test',
         base_from: str | None = None,
+        extends: str | None = None,
         teacher_cache_mb: int = 1000,
     ) -> None:
         if not isinstance(runner, IncrementalRunner):
@@ -62,11 +65,11 @@ class TaskIncrementalLoop(EpochLoop):
         self.schedule = Schedule(runner, epochs_per_task, dict(base_task or {}))
         self.method = Method(cfg, runner.model)
         with config_key('scenario'):
-            scenario = SCENARIOS.build(cfg.scenario)
+            scenario = build_part(cfg.scenario, SCENARIOS, Scenario)
         self.data = TrainingData(cfg, scenario)
         self.scorer = Scorer(cfg, split)
-        self.recorder = Recorder(runner, self.method, split)
-        self.origin = Origin(runner.folder, base_from, self.data.classes)
+        self.recorder = Recorder(runner, self.method, split, self.data.metainfo)
+        self.origin = Origin(runner.folder, base_from, extends, self.data.classes)
         self.origin.require_same_run(self.recorder.config, runner.seed, self.method.parts)
         with config_key('scenario'):
             self.tasks = self.origin.plan(scenario)
@@ -74,6 +77,8 @@ class TaskIncrementalLoop(EpochLoop):
         self.method.require_room(self.tasks[-1])
         self.data.check(runner.model, self.remaining_tasks)
         self.scorer.check(runner.model, self.tasks)
+        if self.origin.is_inherited:
+            self.scorer.held_out.warn_of_leaks(self.tasks, self.data.places(self.tasks[-1]))
         self.data.check_cache([task for task in self.remaining_tasks if self._own_epochs(task)])
         max_epochs = sum(map(self.schedule.epochs, self.tasks))
         super().__init__(runner, self.data.loaders.for_training([]), max_epochs)
@@ -96,13 +101,16 @@ class TaskIncrementalLoop(EpochLoop):
         reseed(self.runner.seed, 'weights')
         self.origin.initialize(self.model)
         self.schedule.check(self.model, self.tasks[-1])
+        self.origin.inherit_files()
         committed = self.origin.committed
-        self.recorder.start(committed['steps'] if committed else [], bool(self.remaining_tasks))
+        self.recorder.start(committed, bool(self.remaining_tasks))
         if committed:
             self._restore(committed)
             self.method.tidy(self.runner.folder.path)
-            self.recorder.report(is_last=not self.remaining_tasks)
-            announce(f'Resuming after task {self.origin.finished_tasks - 1}.')
+            if not self.origin.is_inherited:
+                self.recorder.report(is_last=not self.remaining_tasks)
+            verb = 'Extending' if self.origin.is_inherited else 'Resuming'
+            announce(f'{verb} after task {self.origin.finished_tasks - 1}.')
             announce(steps_table(self.recorder.steps))
 
     def _begin(self, task: Task) -> TaskContext:
@@ -120,7 +128,7 @@ class TaskIncrementalLoop(EpochLoop):
         )
         announce(
             f'\nTask {task.index} (the last is {len(self.tasks) - 1}): '
-            f'{len(context.train_samples):,} samples of {some(task.new_classes)}'
+            f'{len(context.train_samples):,} samples of {some(task.own_classes)}'
         )
         with self._clock('train'):
             self.objective = Objective(self.model, self.method.distillers, task, context.precision)
@@ -194,8 +202,7 @@ class TaskIncrementalLoop(EpochLoop):
         memory = self.method.memory
         step = StepResult(
             classes=list(task.new_classes),
-            metrics=evaluation.scores['metrics'],
-            per_task=evaluation.scores['per_task'],
+            **evaluation.scores,
             memory_bytes=0 if memory is None else memory.memory_bytes,
             statistics=self.method.statistics(),
             seconds=self._clock.rounded(),
@@ -205,8 +212,7 @@ class TaskIncrementalLoop(EpochLoop):
         self.method.tidy(self.runner.folder.path)
         self.recorder.report(is_last=task == self.tasks[-1])
         announce(steps_table(self.recorder.steps))
-        scalars = {f'task/{name}': score for name, score in step['metrics'].items()}
-        self.runner.visualizer.add_scalars(scalars, step=task.index)
+        self.runner.visualizer.add_scalars(scalars_of(step), step=task.index)
         self.runner.call_hook('after_task', task=task)
 
     def _restore(self, checkpoint: Checkpoint) -> None:

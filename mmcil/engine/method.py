@@ -11,7 +11,7 @@ from mmcil.distillers import Distiller
 from mmcil.errors import UserError, config_key
 from mmcil.memory import MemoryBuffer
 from mmcil.models.layer_outputs import require_layers
-from mmcil.registry import DISTILLERS, MEMORY_BUFFERS, PARAMETER_SELECTORS
+from mmcil.registry import DISTILLERS, MEMORY_BUFFERS, PARAMETER_SELECTORS, build_part
 from mmcil.selectors import ParameterSelector
 from mmcil.structures import Part, Task, TaskAware
 
@@ -83,7 +83,4 @@ def _build_named(cfg: Config, key: str, registry: Registry, kind: Any) -> dict[s
 
 def _build(key: str, config: Any, registry: Registry, kind: Any) -> Any:
     with config_key(key):
-        part = registry.build(config)
-        if not isinstance(part, kind):
-            raise TypeError(f'{type(part).__name__} must inherit {kind.__name__}.')
-    return part
+        return build_part(config, registry, kind)

@@ -12,6 +12,7 @@ from mmengine.runner import Runner
 from torch import nn
 
 from mmcil.engine.checkpoint import Progress
+from mmcil.engine.tsm_policy import restate_tsm_policy
 from mmcil.errors import UserError, config_key, require_amount, require_count, some
 from mmcil.runtime.precision import Precision
 from mmcil.structures import Task
@@ -37,6 +38,7 @@ class Schedule:
             require_amount('base_task.lr', self._base_lr or 0)
         with config_key('optim_wrapper'):
             self._wrapper = deepcopy(runner.cfg.optim_wrapper)
+            restate_tsm_policy(self._wrapper)
             self.precision = Precision.from_optim_wrapper(self._wrapper)
         if self._wrapper.get('type') == 'AmpOptimWrapper' and self.precision.device_type == 'cpu':
             # The stock wrapper refuses the CPU, where bfloat16 needs no loss scaling anyway.
@@ -124,7 +126,7 @@ class Schedule:
 
 
 def _require_each_parameter_once(model: nn.Module, wrapper: OptimWrapper) -> None:
-    """MMAction2's TSM constructor, for one, passes over layers that it does not know."""
+    """A constructor that goes by the types of layers passes over those that it does not know."""
     groups = wrapper.optimizer.param_groups
     counts = Counter(id(parameter) for group in groups for parameter in group['params'])
     trainable = {name: one for name, one in model.named_parameters() if one.requires_grad}

@@ -39,7 +39,10 @@ class Recorder:
         steps: The results of the finished tasks.
     """
 
-    def __init__(self, runner: 'IncrementalRunner', method: Method, split: str) -> None:
+    def __init__(
+        self, runner: 'IncrementalRunner', method: Method, split: str, metainfo: dict[str, Any]
+    ) -> None:
+        self._metainfo = metainfo
         self._runner = runner
         self._folder = runner.folder
         self._method = method
@@ -48,12 +51,15 @@ class Recorder:
         self._about_run = dict(name=runner.name, seed=runner.seed, split=split)
         self._reported_at = time.monotonic()
 
-    def start(self, steps: Sequence[StepResult], has_work: bool) -> None:
+    def start(self, committed: Checkpoint | None, has_work: bool) -> None:
         """Write the config, and the results that a kill may have come just before."""
-        self.steps = list(steps)
-        if has_work:
+        self.steps = list(committed['steps']) if committed else []
+        if committed and not has_work:
+            # Settings that nothing has run under must not label the results.
+            self.config = committed['config']
+        else:
             on_main_rank(lambda: write_text(self._folder.config, Config(self.config).pretty_text))
-        if steps:
+        if self._folder.last_task_checkpoint():
             on_main_rank(self._write_results)
 
     def save_epoch(self, tasks: Sequence[Task], epochs: int, seconds: float) -> None:
@@ -107,7 +113,8 @@ class Recorder:
             format_version=checkpoint.FORMAT_VERSION,
             config=self.config,
             seed=runner.seed,
-            tasks=[list(task.new_classes) for task in tasks],
+            tasks=[list(task.own_classes) for task in tasks],
+            metainfo=self._metainfo,
             state_dict=weights_to_cpu(runner.model.state_dict()),
             parts=self._method.state_dict(),
             steps=self.steps,

@@ -14,7 +14,8 @@ _REQUIRED_KEYS = ('work_dir', 'model', 'scenario', 'train_cfg', 'train_dataloade
 _OPTIONAL_KEYS = ('memory', 'distillers', 'selectors', 'frame_cache')
 # Stock settings that assume a model which is built, wrapped and loaded once.
 _REFUSED_KEYS = dict(
-    load_from='Use --resume without a path, --base-from, or `model.backbone.pretrained`.',
+    load_from='Use --resume without a path, --base-from, or `model.backbone.pretrained`. '
+    'To score a checkpoint, use `mmcil test`.',
     model_wrapper_cfg='Use `find_unused_parameters`, if that is what it was for.',
     sync_bn="Use norm_cfg=dict(type='SyncBN') in the backbone.",
     compile='Remove it.',
@@ -32,6 +33,9 @@ def resolve_config(given: Config | dict[str, Any]) -> Config:
     cfg.work_dir = str(cfg.work_dir)
     if cfg.get('data_root') is not None:
         cfg.data_root = os.path.abspath(os.path.expanduser(str(cfg.data_root)))
+    # MMAction2's `inference_recognizer` reads this copy, which overrides do not reach.
+    if 'pipeline' in (dataset := (cfg.get('test_dataloader') or {}).get('dataset', {})):
+        cfg.test_pipeline = dataset.pipeline
     with config_key('randomness'):
         # Every draw is keyed by the one seed, and by the rank where ranks must differ.
         randomness = cfg.get('randomness') or {}

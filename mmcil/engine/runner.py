@@ -6,7 +6,7 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.dist import is_distributed
+from mmengine.dist import init_dist, is_distributed
 from mmengine.logging import MMLogger
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.runner import Runner
@@ -41,7 +41,10 @@ class IncrementalRunner(Runner):
         name = config_name(cfg) if isinstance(cfg, Config) else None
         cfg = resolve_config(cfg)
         with config_key('env_cfg'):
-            join_group(**cfg.get('env_cfg', {}).get('dist_cfg', {}))
+            join_group(**(dist_cfg := cfg.get('env_cfg', {}).get('dist_cfg', {})))
+            # Slurm and MPI, under MMAction2's scripts, set no RANK.
+            if (launcher := cfg.get('launcher', 'none')) != 'none' and not is_distributed():
+                init_dist(launcher, **dist_cfg)
         folder = RunFolder(Path(cfg.work_dir))
         on_main_rank(lambda: folder.claim(resume=bool(cfg.get('resume'))))
         folder.require_shared()
@@ -51,7 +54,7 @@ class IncrementalRunner(Runner):
         runner = cls(
             **{key: deepcopy(cfg[key]) for key in _PASSED_KEYS if key in cfg},
             default_hooks=deepcopy(hooks),
-            launcher='pytorch' if is_distributed() else cfg.get('launcher', 'none'),
+            launcher='pytorch' if is_distributed() else 'none',
             randomness=cfg.randomness,
             experiment_name=f'{cfg.get("experiment_name") or "run"}{next(_serial_numbers) or ""}',
             cfg=cfg,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from mmengine.config import Config
 from mmengine.dataset import Compose
@@ -25,7 +26,7 @@ class TrainingData:
         self._scenario = scenario
         with config_key('train_dataloader'):
             self.loaders = Loaders(cfg.train_dataloader)
-            self._source = Source(cfg.train_dataloader.dataset, cfg.get('data_root'))
+            self._source = Source(cfg.train_dataloader.dataset, cfg)
         with config_key('val_dataloader'):
             # MMAction2's --no-validate removes the loader, and leaves its pipeline.
             loader = cfg.get('val_dataloader')
@@ -42,6 +43,13 @@ class TrainingData:
     @property
     def classes(self) -> list[str]:
         return self._source.classes
+
+    @property
+    def metainfo(self) -> dict[str, Any]:
+        return self._source.metainfo
+
+    def places(self, task: Task) -> set[str]:
+        return set(map(self._source.place, self.plain(task)))
 
     def augmented(self, task: Task) -> list[Sample]:
         return self._samples(task, self._augmenting)
@@ -70,10 +78,4 @@ class TrainingData:
             cache_filling.fill(self._cache, self.augmented(task), self.loaders)
 
     def _samples(self, task: Task, pipeline: Compose) -> list[Sample]:
-        classes = set(self._scenario.trains_on(task))
-        return [
-            sample
-            for label, name in enumerate(task.seen_classes)
-            if name in classes
-            for sample in self._source.samples([name], label, pipeline)
-        ]
+        return self._source.samples(self._scenario.trains_on(task), task.seen_classes, pipeline)

@@ -14,8 +14,9 @@ FORMAT_VERSION = 1
 
 
 class Scores(TypedDict):
-    metrics: dict[str, float]  # Over all seen classes.
-    per_task: dict[str, list[float]]  # A row of the score matrix.
+    metrics: dict[str, float]  # Over the videos of all tasks so far.
+    per_task: dict[str, list[float | None]]  # A row of the score matrix. None if videos are gone.
+    videos: list[int]  # How many each task was scored on.
 
 
 class StepResult(Scores):
@@ -41,17 +42,18 @@ def summarize(steps: Sequence[StepResult]) -> dict[str, dict[str, float]]:
     """The mean over steps, base task included, the last step's score, and forgetting.
 
     Forgetting is the mean, over old tasks, of a task's best earlier score minus its last.
-    A score that has no value for each task has none.
+    Tasks whose videos are gone are left out. A score that is not given by task has none.
     """
     names = [name for name in steps[-1]['metrics'] if all(name in s['metrics'] for s in steps)]
+    drops = {
+        name: _drops([s['per_task'][name] for s in steps])
+        for name in names
+        if name in steps[-1]['per_task']
+    }
     return dict(
         average_incremental={name: fmean(s['metrics'][name] for s in steps) for name in names},
         final={name: steps[-1]['metrics'][name] for name in names},
-        forgetting={
-            name: _forgetting([s['per_task'][name] for s in steps])
-            for name in names
-            if name in steps[-1]['per_task']
-        },
+        forgetting={name: fmean(values) for name, values in drops.items() if values},
     )
 
 
@@ -65,7 +67,23 @@ def results_of(steps: Sequence[StepResult], **about_run: object) -> dict[str, An
     )
 
 
-def _forgetting(matrix: Sequence[Sequence[float]]) -> float:
+def scalars_of(step: StepResult) -> dict[str, float]:
+    """For MMEngine's visualizer, whose back ends plot them over the task's index."""
+    by_task = {
+        f'{name}/task_{task}': score
+        for name, row in step['per_task'].items()
+        for task, score in enumerate(row)
+        if score is not None
+    }
+    overall = {**step['metrics'], 'memory_bytes': step['memory_bytes']}
+    return {f'task/{name}': value for name, value in overall.items()} | by_task
+
+
+def _drops(matrix: Sequence[Sequence[float | None]]) -> list[float]:
     *earlier, last = matrix
-    drops = [max(row[task] for row in earlier[task:]) - last[task] for task in range(len(earlier))]
-    return fmean(drops) if drops else 0.0
+    drops = [
+        max(score for row in earlier[task:] if (score := row[task]) is not None) - final
+        for task, final in enumerate(last[:-1])
+        if final is not None
+    ]
+    return drops if earlier else [0.0]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from mmcil.errors import UserError, require_count
 from mmcil.memory.shards import Record
+from mmcil.structures import Sample
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,24 @@ class Budget:
             )
         return min(filter(None, [self.per_class, (self.total or 0) // classes]))
 
-    def keep(self, records: Sequence[Record], classes: int) -> list[Record]:
-        """Make room under ``total``. A class's exemplars are listed best first."""
-        if self.total is None:
-            return list(records)
-        share, counts, kept = self.total // classes, Counter[int](), []
+    def keep(self, records: Sequence[Record], classes: int, new: Sequence[Sample]) -> list[Record]:
+        """Make room for ``new`` exemplars. A class's old ones are listed best first.
+
+        One that has a new one's key gives way to it, so a video that comes again is held once.
+        """
+        share, keys = self.share(classes), {sample.key for sample in new}
+        counts, kept = Counter(sample.label for sample in new), []
         for record in records:
-            counts[record.label] += 1
-            if counts[record.label] <= share:
+            if record.key not in keys and counts[record.label] < share:
+                counts[record.label] += 1
                 kept.append(record)
         return kept
+
+
+def new_picks(share: int, held: int, videos_before: int, videos_now: int) -> int:
+    """How many of a class's new videos to keep.
+
+    They fill what is free of its share, or take their part of it among all its videos so far.
+    """
+    in_proportion = round(share * videos_now / (videos_before + videos_now))
+    return min(max(share - held, in_proportion, 1), videos_now)

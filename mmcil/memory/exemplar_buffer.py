@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -11,14 +12,14 @@ from torch import Tensor
 from mmcil.errors import UserError, config_key
 from mmcil.memory.balancing import Balancing
 from mmcil.memory.base import Condenser, ExemplarSampler, MemoryBuffer
-from mmcil.memory.budget import Budget
+from mmcil.memory.budget import Budget, new_picks
 from mmcil.memory.clip_layout import to_clips
 from mmcil.memory.fidelity import feature_errors
 from mmcil.memory.replay import ReplayPipeline
 from mmcil.memory.shards import Record, read_frames, remove_unlisted_shards
 from mmcil.memory.storing import Storing
 from mmcil.models.features import extract_features, labels_of
-from mmcil.registry import CONDENSERS, EXEMPLAR_SAMPLERS, MEMORY_BUFFERS
+from mmcil.registry import CONDENSERS, EXEMPLAR_SAMPLERS, MEMORY_BUFFERS, build_part
 from mmcil.runtime.ranks import my_share
 from mmcil.structures import Sample, TaskContext
 
@@ -56,15 +57,18 @@ class ExemplarBuffer(MemoryBuffer):
         self.budget = Budget(per_class, total)
         with config_key('memory.sampler'):
             sampler = sampler or dict(type='mmcil.Herding')
-            self.sampler: ExemplarSampler = EXEMPLAR_SAMPLERS.build(sampler)
+            self.sampler: ExemplarSampler = build_part(sampler, EXEMPLAR_SAMPLERS, ExemplarSampler)
         with config_key('memory.condenser'):
-            self.condenser: Condenser | None = CONDENSERS.build(condenser) if condenser else None
+            self.condenser: Condenser | None = None
+            if condenser:
+                self.condenser = build_part(condenser, CONDENSERS, Condenser)
         self.storing = Storing(self.condenser, source_frames, previews)
         with config_key('memory.augment'):
             self.augment = Compose(augment) if augment else None
         with config_key('memory.balance'):
             self.balancing = None if balance is None else Balancing(**balance)
         self._records: list[Record] = []
+        self._videos_seen = Counter[int]()  # By label.
         self._features = torch.empty(0)  # Of the records, under the model of the latest task.
         self._statistics: dict[str, float] = {}
 
@@ -113,6 +117,7 @@ class ExemplarBuffer(MemoryBuffer):
         return dict(
             format_version=FORMAT_VERSION,
             records=list(map(asdict, self._records)),
+            videos_seen=dict(self._videos_seen),
             condenser={} if self.condenser is None else self.condenser.state_dict(),
         )
 
@@ -120,6 +125,7 @@ class ExemplarBuffer(MemoryBuffer):
         if (version := state.get('format_version')) != FORMAT_VERSION:
             raise UserError(f'The memory has format version {version!r}. Upgrade mmcil to read it.')
         self._records = [Record(**record) for record in state['records']]
+        self._videos_seen = Counter(state['videos_seen'])
         if self.condenser is not None:
             self.condenser.load_state_dict(state.get('condenser', {}))
 
@@ -145,15 +151,18 @@ class ExemplarBuffer(MemoryBuffer):
     def _choose(self, context: TaskContext, features: Tensor) -> list[int]:
         labels = labels_of(context.plain_samples)
         share = self.budget.share(len(context.task.seen_classes))
+        held = Counter(record.label for record in self._records)
         chosen = []
-        for label in context.task.new_labels:
+        for label in map(context.task.seen_classes.index, context.task.own_classes):
             rows = (labels == label).nonzero().flatten()
-            chosen += rows[self.sampler.select(features[rows], min(share, len(rows)))].tolist()
+            count = new_picks(share, held[label], self._videos_seen[label], len(rows))
+            chosen += rows[self.sampler.select(features[rows], count)].tolist()
+            self._videos_seen[label] += len(rows)
         return chosen
 
     def _store(self, context: TaskContext, videos: Sequence[Sample]) -> None:
         """A shard never changes, so the rest of one that loses exemplars moves to the new one."""
-        kept = self.budget.keep(self._records, len(context.task.seen_classes))
+        kept = self.budget.keep(self._records, len(context.task.seen_classes), videos)
         thinned = {record.shard for record in set(self._records) - set(kept)}
         moving = [record for record in kept if record.shard in thinned]
         new, moved = self.storing.store(context, videos, moving)

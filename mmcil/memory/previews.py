@@ -69,6 +69,12 @@ def write_preview(run: Path, task: int, number: int, preview: Preview) -> None:
         file.write(save(arrays, about))
 
 
+def remove_previews(run: Path, task: int) -> None:
+    """Those of an attempt that was stopped, which may have had other settings."""
+    for path in run.glob(f'previews/task_{task}_*.safetensors'):
+        path.unlink()
+
+
 def read_previews(run: Path, task: int) -> list[Preview]:
     return list(map(_read, sorted(run.glob(f'previews/task_{task}_*.safetensors'))))
 

@@ -12,11 +12,11 @@ from mmcil.memory.base import Condensed, Condenser, SourceClip
 from mmcil.memory.clip_layout import to_clips
 from mmcil.memory.fidelity import to_pixels
 from mmcil.memory.frozen_recognizer import FrozenRecognizer
-from mmcil.memory.previews import make_preview, write_preview
+from mmcil.memory.previews import make_preview, remove_previews, write_preview
 from mmcil.memory.shards import Record, ShardWriter, read_frames
 from mmcil.memory.source_frames import WithSourceFrames
 from mmcil.runtime.atomic import atomic_file
-from mmcil.runtime.ranks import join_shares, my_share
+from mmcil.runtime.ranks import join_shares, my_share, on_main_rank
 from mmcil.structures import Batch, Sample, TaskContext
 
 
@@ -45,6 +45,7 @@ class Storing:
         self, context: TaskContext, videos: Sequence[Sample], moving: Sequence[Record]
     ) -> tuple[list[Record], list[Record]]:
         """The records of ``videos``, and the new ones of the older exemplars ``moving``."""
+        on_main_rank(lambda: remove_previews(context.work_dir, context.task.index))
         folder = context.work_dir / 'memory'
         name = f'task_{context.task.index}_rank_{get_rank()}.bin'
         with atomic_file(folder / name) as file:

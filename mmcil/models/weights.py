@@ -11,6 +11,12 @@ from mmcil.errors import UserError, some
 _FILE_SUFFIXES = ('.bin', '.ckpt', '.pt', '.pth', '.safetensors')
 
 
+def is_file_name(source: str) -> bool:
+    """As opposed to the name of something to download."""
+    is_path = source.endswith(_FILE_SUFFIXES) or Path(source).expanduser().exists()
+    return is_path and '://' not in source
+
+
 def fetch_weights(source: str) -> Path:
     """A file's path, or the cached ``model.safetensors`` of a Hugging Face repository."""
     if '://' in source:
@@ -18,7 +24,7 @@ def fetch_weights(source: str) -> Path:
             f'Cannot load weights from {source}. Download the file and give its path, '
             "or name a Hugging Face repository, such as 'timm/resnet50.tv_in1k'."
         )
-    if source.endswith(_FILE_SUFFIXES) or Path(source).expanduser().exists():
+    if is_file_name(source):
         return Path(source).expanduser()
     try:
         return Path(hf_hub_download(source, 'model.safetensors'))

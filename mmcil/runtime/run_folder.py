@@ -2,10 +2,14 @@
 
 import fcntl
 import re
+import shutil
 from pathlib import Path
 from typing import BinaryIO
 
 from mmcil.errors import UserError
+from mmcil.runtime.atomic import atomic_file
+
+_INHERITED = ('memory', 'previews', 'predictions', 'captions')
 
 
 class RunFolder:
@@ -37,6 +41,18 @@ class RunFolder:
                 f'{self.path} holds no task_K.pth: it is not a run, or has finished no task.'
             )
         return path
+
+    def inherit(self, earlier: Path, tasks: int) -> None:
+        """Copy the memory of the run in ``earlier``, and its outputs of so many tasks."""
+        for path in (one for name in _INHERITED for one in (earlier / name).rglob('[!.]*')):
+            task = re.match(r'task_(\d+)', path.name)
+            if path.is_file() and (task is None or int(task[1]) < tasks):
+                try:
+                    source = path.open('rb')
+                except OSError as error:
+                    raise UserError(f'Cannot read {path}: {error.strerror}.') from error
+                with source, atomic_file(self.path / path.relative_to(earlier)) as copy:
+                    shutil.copyfileobj(source, copy)
 
     def claim(self, resume: bool) -> None:
         """Lock the folder, and refuse one that holds a run unless that is to be resumed."""

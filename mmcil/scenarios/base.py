@@ -9,7 +9,7 @@ class Scenario(ABC):
 
     @abstractmethod
     def resolve(self, classes: Sequence[str], base: Sequence[str] | None = None) -> list[list[str]]:
-        """Each task's new classes, by name.
+        """Each task's classes, by name. One that comes again gets more videos, and no new label.
 
         Args:
             classes: The data set's classes, in the order of its labels.
@@ -18,4 +18,4 @@ class Scenario(ABC):
 
     def trains_on(self, task: Task) -> Sequence[str]:
         """The seen classes whose training videos ``task`` may read."""
-        return task.new_classes
+        return task.own_classes

@@ -14,7 +14,7 @@ class ClassIncremental(Scenario):
     """A base task, then equal increments, as in TCD (Park, Kang and Han, ICCV 2021).
 
     Args:
-        base: Classes in the first task.
+        base: Classes in the first task. None puts all there, to add more with ``mmcil extend``.
         increment: Classes in each later one. The last takes what is left.
         order_seed: Shuffles the classes as TCD does. None keeps the data set's order.
         tasks: Each task's class names. Replaces the three arguments above.
@@ -32,15 +32,16 @@ class ClassIncremental(Scenario):
         joint: bool = False,
     ) -> None:
         require_choice('joint', joint, True, False)
-        if tasks is None:
+        if tasks is None and base is not None:
             require_count('base', base)
+        if tasks is None and (base, increment) != (None, None):
             require_count('increment', increment)
         if order_seed is not None:
             require_count('order_seed', order_seed, minimum=0)
         if max_tasks is not None:
             require_count('max_tasks', max_tasks)
-        self.base = base or 0
-        self.increment = increment or 0
+        self.base = base
+        self.increment = increment
         self.order_seed = order_seed
         self.tasks = None if tasks is None else _checked(tasks)
         self.max_tasks = max_tasks
@@ -57,7 +58,7 @@ class ClassIncremental(Scenario):
         return tasks[: self.max_tasks]
 
     def trains_on(self, task: Task) -> Sequence[str]:
-        return task.seen_classes if self.joint else task.new_classes
+        return task.seen_classes if self.joint else task.own_classes
 
     def _dealt(self, classes: Sequence[str], base: Sequence[str] | None) -> list[list[str]]:
         order = list(classes)
@@ -66,7 +67,7 @@ class ClassIncremental(Scenario):
                 order[i] for i in np.random.RandomState(self.order_seed).permutation(len(order))
             ]
         if base is None:
-            if self.base > len(order):
+            if self.base is not None and self.base > len(order):
                 raise UserError(
                     f'`scenario.base` is {self.base}, but the data has only {len(order)} classes. '
                     'Lower it, or check --data-root.'
@@ -74,8 +75,8 @@ class ClassIncremental(Scenario):
             base = order[: self.base]
         taken = set(base)
         rest = [name for name in order if name not in taken]
-        starts = range(0, len(rest), self.increment)
-        return [list(base), *(rest[start : start + self.increment] for start in starts)]
+        size = self.increment or len(order)
+        return [list(base), *(rest[start : start + size] for start in range(0, len(rest), size))]
 
 
 def _checked(tasks: Sequence[Sequence[str]]) -> list[list[str]]:

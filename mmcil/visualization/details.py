@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mmcil.runtime.draws import draw
 from mmcil.visualization.groups import Group
@@ -18,14 +18,18 @@ class CaptionHistory(NamedTuple):
     captions: dict[int, str]  # By task, from the one that brought its class.
 
 
-def score_matrix(group: Group, score: str) -> list[list[float]]:
-    """Row k holds each task's score after task k, as a mean over runs."""
+def score_matrix(group: Group, score: str) -> list[list[float | None]]:
+    """Row k holds each task's score after task k, as a mean over runs, if all have one."""
     if not all(score in step['per_task'] for run in group.runs for step in run.steps):
         return []
     return [
-        list(map(fmean, zip(*(step['per_task'][score] for step in steps), strict=True)))
+        list(map(_mean, zip(*(step['per_task'][score] for step in steps), strict=True)))
         for steps in zip(*(run.steps for run in group.runs), strict=True)
     ]
+
+
+def _mean(scores: Sequence[Any]) -> float | None:
+    return None if None in scores else fmean(scores)
 
 
 def class_accuracies(group: Group, score: str) -> dict[str, float]:

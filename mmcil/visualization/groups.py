@@ -14,6 +14,7 @@ from mmcil.visualization.runs import Run
 # What repeats of an experiment may differ in.
 _INCIDENTAL = (
     *('randomness', 'scenario.order_seed', 'train_cfg.base_from', 'train_cfg.split'),
+    *('train_cfg.extends', 'scenario.earlier'),
     *('memory.previews', 'experiment_name', 'visualizer', 'log_level', 'default_hooks'),
     *('train_dataloader.num_workers', 'test_dataloader.num_workers', 'env_cfg'),
 )
@@ -86,7 +87,8 @@ def _shape(run: Run) -> list[Any]:
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    settings = deepcopy(run.config)
+    # A batch size is that of one rank.
+    settings = run.config and dict(deepcopy(run.config), ranks=run.ranks)
     for key in _INCIDENTAL:
         parent, _, name = key.rpartition('.')
         if isinstance(holder := settings.get(parent) if parent else settings, dict):

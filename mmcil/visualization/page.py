@@ -11,6 +11,7 @@ from mmcil.visualization import details, plots
 from mmcil.visualization.groups import Group
 from mmcil.visualization.preview_pictures import result_pictures, source_pictures
 from mmcil.visualization.summary_table import summary_table
+from mmcil.visualization.tables import coverage_notes
 
 #: By this a page is known as one that may be written again.
 MARK = '<meta name="generator" content="mmcil">'
@@ -27,6 +28,13 @@ def report_page(groups: Sequence[Group]) -> str:
         splits=sorted({group.runs[0].split for group in groups}),
         symbols={group.name: plots.symbol(index) for index, group in enumerate(groups)},
         table=summary_table(groups).rows(),
+        notes=[
+            (group, note)
+            for group in groups
+            for note in dict.fromkeys(
+                one for run in group.runs for one in coverage_notes(run.steps)
+            )
+        ],
         curves={score: plots.curves(groups, score).encode() for score in scores},
         against_bytes={
             score: plots.against_bytes(groups, score).encode() for score in scores if compares_bytes

@@ -18,6 +18,7 @@ class Run:
     name: str
     config: dict[str, Any]
     split: str
+    ranks: int
     steps: list[StepResult]
 
     @property
@@ -50,7 +51,8 @@ def read_run(path: Path) -> Run:
     content = _read_versioned(file)
     try:
         name, config = content.get('name', folder.path.name), dict(content.get('config', {}))
-        run = Run(folder, str(name), config, str(content['split']), content['steps'])
+        split, ranks = str(content['split']), int(content.get('world_size', 1))
+        run = Run(folder, str(name), config, split, ranks, content['steps'])
         _check(run)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise UserError(f'{file} is damaged ({type(error).__name__}: {error}).') from error
@@ -76,7 +78,7 @@ def _check(run: Run) -> None:
         for row in step['per_task'].values():
             if len(row) != index + 1:
                 raise ValueError(f'step {index} has the scores of {len(row)} tasks')
-            numbers += row
+            numbers += [score for score in row if score is not None]
         if not all(isinstance(name, str) for name in step['classes']):
             raise ValueError(f'step {index} has a class that is not a name')
     if not all(map(math.isfinite, numbers)):

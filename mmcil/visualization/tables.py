@@ -5,6 +5,7 @@ from itertools import accumulate
 
 from tqdm import tqdm
 
+from mmcil.errors import some
 from mmcil.evaluation.results import Scores, StepResult, summarize
 
 _BAR_WIDTH = 20
@@ -23,7 +24,21 @@ def steps_table(steps: Sequence[StepResult]) -> str:
     if len(steps) > 1:
         for label, key in (('average', 'average_incremental'), ('forgetting', 'forgetting')):
             rows.append([label, '', *(_score(summary[key].get(name)) for name in names), '', ''])
-    return align(rows)
+    return '\n'.join([align(rows), *coverage_notes(steps)])
+
+
+def coverage_notes(steps: Sequence[StepResult]) -> list[str]:
+    """A sentence for each step that could not score every task."""
+    return [
+        f'The scores after task {index} leave out task {some(gone)}, whose videos are gone.'
+        for index, step in enumerate(steps)
+        if (gone := _unscored(step))
+    ]
+
+
+def _unscored(step: StepResult) -> list[int]:
+    row = next(iter(step['per_task'].values()), [])
+    return [task for task, score in enumerate(row) if score is None]
 
 
 def scores_table(scores: Scores) -> str:
@@ -32,7 +47,7 @@ def scores_table(scores: Scores) -> str:
     rows = [['task', *map(str.upper, names)]]
     for index, row in enumerate(zip(*scores['per_task'].values(), strict=True)):
         by_name = dict(zip(scores['per_task'], row, strict=True))
-        rows.append([str(index), *(_score(by_name.get(name)) for name in names)])
+        rows.append([str(index), *(_score(by_name.get(name), name in by_name) for name in names)])
     rows.append(['all', *(f'{scores["metrics"][name]:.1f}' for name in names)])
     return align(rows)
 
@@ -52,8 +67,8 @@ def _seen_classes(steps: Sequence[StepResult]) -> list[int]:
     return list(accumulate(len(step['classes']) for step in steps))
 
 
-def _score(value: float | None) -> str:
-    return '' if value is None else f'{value:.1f}'
+def _score(value: float | None, is_expected: bool = False) -> str:
+    return '-' * is_expected if value is None else f'{value:.1f}'
 
 
 def _bar(percent: float) -> str:

@@ -35,7 +35,7 @@ def test_every_captioning_config_runs_two_tasks(name, overrides, caption_root, t
         for stream, width in zip(dataset.features, cfg.model.feature_dims, strict=True):
             write_random_features(root, stream, width)
     options = {
-        'model': dict(pretrained=None, embed_dim=8, hidden_dim=8),
+        'model': dict(glove=None, embed_dim=8, hidden_dim=8),
         'scenario': dict(base=1, increment=1, max_tasks=2),
         'train_cfg': dict(epochs_per_task=1, base_task=dict(epochs=1)),
         'train_dataloader.num_workers': 0,

@@ -67,3 +67,11 @@ def test_a_checkpoint_of_mmaction2s_serves(data_root, tmp_path):
 def test_what_is_no_base_task_is_refused(data_root, finished_run, tmp_path, name, options, message):
     with pytest.raises(UserError, match=message):
         train_tiny(data_root, tmp_path, options, base_from=finished_run / name)
+
+
+def test_a_base_task_of_other_model_settings_is_taken_aloud(
+    data_root, finished_run, tmp_path, capsys
+):
+    options = {**NO_MEMORY, 'scenario.max_tasks': 1, 'model.backbone.last_relu': False}
+    train_tiny(data_root, tmp_path, options, base_from=finished_run)
+    assert 'trained under other settings: model.backbone.last_relu.' in capsys.readouterr().out

@@ -38,7 +38,7 @@ def own_root(data_root, tmp_path):
         ('train_pipeline.1.num_clips', 4, r'train_dataloader\.dataset\.pipeline\.1\.num_clips'),
         ('memory.per_clas', 1, '`memory`.*per_clas'),
         ('memory.per_class', 0, '`memory`.*per_class'),
-        ('memory.condenser.prompt', 'class', r"`memory\.condenser`.*'instance' or None"),
+        ('memory.condenser.prompt', 'video', r"`memory\.condenser`.*'instance' or 'class'"),
         ('memory.condenser.prompt_lr', -1, 'prompt_lr'),
         ('memory.sampler.type', 'mmcil.Hearding', r'`memory\.sampler`.*Hearding'),
         ('memory', None, 'no `memory`'),

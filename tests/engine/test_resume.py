@@ -99,9 +99,12 @@ def test_a_new_rate_and_batch_size_take_effect_within_a_task(data_root, tmp_path
     assert [seen['rates'] for seen in Watch.seen] == [pytest.approx([r, 2 * r]) for r in rates]
 
 
-def test_resuming_a_finished_run_leaves_its_record_alone(data_root, copied_run, finished_run):
-    options = {'train_cfg.epochs_per_task': 99, 'optim_wrapper.dtype': 'bfloat16'}
+def test_resuming_a_finished_run_leaves_its_record_alone(
+    data_root, copied_run, finished_run, capsys
+):
+    options = {'memory.condenser.prompt': None, 'optim_wrapper.dtype': 'bfloat16'}
     train_tiny(data_root, copied_run, options, resume=True, amp=True)
+    assert 'memory.condenser.prompt' in capsys.readouterr().out
     for name in ('results.json', 'resolved_config.py'):
         assert (copied_run / name).read_bytes() == (finished_run / name).read_bytes()
 

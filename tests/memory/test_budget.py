@@ -1,7 +1,7 @@
 import pytest
 
 from mmcil.errors import UserError
-from mmcil.memory.budget import Budget
+from mmcil.memory.budget import Budget, new_picks
 from mmcil.memory.exemplar_buffer import ExemplarBuffer
 from tests.support.plugins import Stopped
 from tests.support.runs import assert_same_run, checkpoint, files, results, train_tiny
@@ -62,3 +62,11 @@ def test_a_budget_that_cannot_work_is_refused_before_training(data_root, tmp_pat
     with pytest.raises(UserError, match=message):
         train_tiny(data_root, tmp_path, {**TOTAL, 'memory.total': total})
     assert not list(tmp_path.glob('*.pth'))
+
+
+@pytest.mark.parametrize(
+    ('held', 'before', 'now', 'picks'),
+    [(0, 0, 30, 8), (0, 0, 3, 3), (3, 3, 30, 7), (2, 90, 10, 6), (8, 30, 10, 2), (8, 900, 5, 1)],
+)
+def test_new_videos_get_what_is_free_of_a_share_or_their_part_of_it(held, before, now, picks):
+    assert new_picks(8, held, before, now) == picks

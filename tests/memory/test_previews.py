@@ -1,3 +1,5 @@
+import shutil
+
 import decord
 import numpy as np
 import pytest
@@ -56,3 +58,9 @@ def test_a_damaged_preview_is_named(tmp_path):
     (tmp_path / 'previews/task_0_000.safetensors').write_bytes(b'cut')
     with pytest.raises(UserError, match=r'task_0_000\.safetensors is damaged'):
         read_previews(tmp_path, 0)
+
+
+def test_those_of_a_stopped_attempt_are_not_shown(previewed_run, data_root, tmp_path):
+    shutil.copytree(previewed_run / 'previews', tmp_path / 'previews')
+    train_tiny(data_root, tmp_path, {'scenario.max_tasks': 1})
+    assert not read_previews(tmp_path, 0)

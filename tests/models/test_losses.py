@@ -28,6 +28,18 @@ def test_nca_of_a_single_class_is_zero_with_a_zero_gradient():
     assert (loss.item(), scores.grad.tolist()) == (0, [[0], [0]])
 
 
+def test_ncas_scale_never_turns_the_loss_around():
+    """The label leads by less than the margin, so each step would lower the scale."""
+    nca, scores = NCALoss(margin=0.6), torch.tensor([[0.5, 0.4, 0.4]], requires_grad=True)
+    optimizer = torch.optim.SGD(nca.parameters(), lr=0.1, momentum=0.9)
+    for _ in range(40):
+        scores.grad = None
+        optimizer.zero_grad()
+        nca(scores, torch.tensor([0])).backward()
+        optimizer.step()
+    assert scores.grad.flatten().tolist() == pytest.approx([-1, 0.5, 0.5])
+
+
 def test_nca_refuses_soft_labels():
     with pytest.raises(UserError, match='soft labels'):
         NCALoss()(torch.zeros(1, 2), torch.tensor([[0.9, 0.1]]))

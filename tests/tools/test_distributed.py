@@ -1,5 +1,6 @@
 """The launch scripts, on real process groups at 127.0.0.1."""
 
+import json
 import os
 import shutil
 import socket
@@ -8,8 +9,9 @@ import sys
 import pytest
 import torch
 
-from mmcil.apis import extract, score
+from mmcil.apis import extract, predict, score
 from tests.support.captioning import TINY_CAPTIONING, train_captioner
+from tests.support.extending import root_of
 from tests.support.launching import finish, run, start
 from tests.support.runs import (
     TINY,
@@ -257,3 +259,23 @@ def test_one_gpu_over_nccl(request, tmp_path, flags, config, root, metric):
     assert 'on 1 CUDA rank' in run(*training(config, 1, data_root, tmp_path, *flags), **gpus)
     assert results(tmp_path)['precision'] == ('float16' if flags else 'float32')
     assert len(score(tmp_path)['per_task'][metric]) == 3
+
+
+def test_two_ranks_extend_and_predict(two_ranks, videos, tmp_path):
+    """Task 2 of the unbroken run, with its classes in that run's order, is the new data."""
+    classes = checkpoint(two_ranks, 2)['tasks'][2]
+    root = root_of(videos, classes, tmp_path)
+    if (root / 'classes.txt').read_text().split() != classes:
+        (root / 'classes.txt').write_text('\n'.join(classes))
+        for path in (root / 'train.txt', root / 'test.txt'):
+            lines = map(str.split, path.read_text().splitlines())
+            path.write_text(''.join(f'{video} {1 - int(label)}\n' for video, label in lines))
+    paths = ['--data-root', root, '--work-dir', tmp_path / 'run']
+    run('bash', 'tools/dist.sh', 2, 'extend', two_ranks / 'task_1.pth', *paths, '--trust')
+    ours, theirs = checkpoint(tmp_path / 'run', 2), checkpoint(two_ranks, 2)
+    assert_equal_weights(ours['state_dict'], theirs['state_dict'])
+    assert files(tmp_path / 'run/memory') == files(two_ranks / 'memory')
+
+    output = run('bash', 'tools/dist.sh', 2, 'predict', tmp_path / 'run', root / 'videos', '--json')
+    found = [json.loads(line)['label'] for line in output.splitlines() if line.startswith('{')]
+    assert found == [one.label for one in predict(two_ranks, root / 'videos')]

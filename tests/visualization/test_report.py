@@ -224,3 +224,10 @@ def test_the_command_prints_the_table_alone_and_spares_anothers_file(
         assert main(['report', *arguments]) == 1
         assert message in capsys.readouterr().err
     assert (tmp_path / 'report.html').read_text() == 'my thesis'
+
+
+def test_runs_on_other_numbers_of_ranks_are_not_averaged(tmp_path):
+    runs = [fake_run(tmp_path / str(ranks), [[80]]) for ranks in (1, 8)]
+    (runs[1] / 'results.json').write_text(json.dumps(results(runs[1]) | dict(world_size=8)))
+    names = [row['Method'] for row in table(*runs)]
+    assert names == ['method/config ranks=1', 'method/config ranks=8']

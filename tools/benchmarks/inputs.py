@@ -57,8 +57,9 @@ def base_model(cfg: Config, checkpoint: Path | None, folder: Path) -> tuple[Base
 def training_samples(cfg: Config, pipeline_of: str, classes: Sequence[str] = ()) -> list[Sample]:
     """The training list, under the pipeline of the ``'train'`` or the ``'val'`` loader."""
     pipeline = cfg[f'{pipeline_of}_dataloader'].dataset.pipeline
-    source = Source(dict(cfg.train_dataloader.dataset, pipeline=pipeline), cfg.data_root)
-    return source.samples(classes or source.classes)
+    source = Source(dict(cfg.train_dataloader.dataset, pipeline=pipeline), cfg)
+    classes = classes or source.classes
+    return source.samples(classes, classes)
 
 
 def pick(items: Sequence[T], count: int) -> list[T]:

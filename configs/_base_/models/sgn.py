@@ -4,7 +4,7 @@ model = dict(
     feature_dims=[2048, 2048],
     embed_dim=300,
     hidden_dim=512,
-    pretrained='weights/glove.6B.300d.txt',
+    glove='weights/glove.6B.300d.txt',
     glossary=dict(ensemble=True, min_count=3),
     gumbel_temperature=1.0,
     structured_dropout=0.1,

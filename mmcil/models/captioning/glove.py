@@ -37,7 +37,7 @@ def read_glove(path: Path, words: Collection[str], width: int) -> dict[str, Tens
     except OSError as error:
         raise UserError(
             f'Cannot read the word vectors in {path}: {error.strerror}. '
-            'Put a GloVe text file there, or set `model.pretrained=None` for random ones.'
+            'Put a GloVe text file there, or set `model.glove=None` for random ones.'
         ) from error
     except UnicodeDecodeError as error:
         raise UserError(f'{path} is not UTF-8 text. Unpack it, or save it as UTF-8.') from error

@@ -46,7 +46,7 @@ class SGNCaptioner(BaseModel, TaskAware):
         feature_dims: The width of each stream of features.
         embed_dim: The width of a word, a phrase, and a stream of a frame.
         hidden_dim: The width of the LSTM, of both attentions and of the feed-forward layer.
-        pretrained: A GloVe text file for new words' vectors. Without one they are random.
+        glove: A GloVe text file for new words' vectors. Without one they are random.
         glossary: Arguments of ``Glossary``.
         max_words: Longer captions are cut for training, and none is generated.
         phrase_dropout: In the phrase encoder.
@@ -64,7 +64,7 @@ class SGNCaptioner(BaseModel, TaskAware):
         feature_dims: Sequence[int],
         embed_dim: int = 300,
         hidden_dim: int = 512,
-        pretrained: str | None = None,
+        glove: str | None = None,
         glossary: Mapping[str, Any] = MappingProxyType({}),
         max_words: int = 15,
         phrase_dropout: float = 0.1,
@@ -79,8 +79,8 @@ class SGNCaptioner(BaseModel, TaskAware):
         require_count('hidden_dim', hidden_dim)
         require_count('max_words', max_words)
         require_share('phrase_dropout', phrase_dropout)
-        if pretrained is not None:
-            require_path('pretrained', pretrained)
+        if glove is not None:
+            require_path('glove', glove)
         if suppress_threshold is not None:
             require_share('suppress_threshold', suppress_threshold)
         if not isinstance(glossary, Mapping):
@@ -89,7 +89,7 @@ class SGNCaptioner(BaseModel, TaskAware):
         require_amount('attention_loss_weight', attention_loss_weight)
         require_choice('reduction', reduction, 'mean', 'sum')
         super().__init__(FeaturePreprocessor())
-        self.pretrained = pretrained
+        self.glove = glove
         self.max_words = max_words
         self.attention_loss_weight = attention_loss_weight
         self.reduction = reduction
@@ -149,7 +149,7 @@ class SGNCaptioner(BaseModel, TaskAware):
         output, width = self.decoder.output, self.embedding.weight.shape[1]
         count = NUM_SPECIAL + len(self.glossary.words) - len(output.weight)
         vectors = _EMBEDDING_STD * torch.randn(count, width)
-        known = read_glove(Path(self.pretrained), words, width) if self.pretrained else {}
+        known = read_glove(Path(self.glove), words, width) if self.glove else {}
         for row, word in enumerate(words, start=count - len(words)):
             vectors[row] = known.get(word, vectors[row])
         self.embedding.append(vectors)

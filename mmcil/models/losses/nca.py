@@ -2,7 +2,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from mmcil.errors import UserError, require_amount, require_positive
+from mmcil.errors import UserError, require_amount
 from mmcil.registry import MODELS
 
 
@@ -15,12 +15,14 @@ class NCALoss(nn.Module):
 
     Args:
         margin: How far the label's score should lead.
-        scale: The first value of the learned factor on the scores.
+        scale: The first value of the learned factor on the scores. It is held at 1 or above.
     """
 
     def __init__(self, margin: float = 0.6, scale: float = 1.0) -> None:
         require_amount('margin', margin)
-        require_positive('scale', scale)
+        require_amount('scale', scale)
+        if scale < 1:
+            raise ValueError(f'`scale` must be 1 or more, not {scale}.')
         super().__init__()
         self.margin = margin
         self.scale = nn.Parameter(torch.tensor(float(scale)))
@@ -28,6 +30,9 @@ class NCALoss(nn.Module):
     def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
         if labels.ndim != 1:
             raise UserError('NCALoss takes no soft labels. Turn off label smoothing and blending.')
+        # While labels trail by their margin, a lower scale lowers the loss. Below 0, it would
+        # reward the wrong classes.
+        self.scale.data.clamp_(min=1)
         is_label = one_hot(labels, scores.shape[1]).bool()
         logits = self.scale * (scores - self.margin * is_label)
         # Not minus infinity, whose gradient is undefined while there is only one class.

@@ -81,7 +81,7 @@ def test_glove_files_as_they_come(tmp_path, content):
 @pytest.mark.parametrize(
     ('content', 'message'),
     [
-        (None, r'Cannot read .* `model\.pretrained=None`'),
+        (None, r'Cannot read .* `model\.glove=None`'),
         (b'', 'no word vectors'),
         (b'other 1 2 3\n', r'line 1: a word and 3 numbers, but `model\.embed_dim` is 2'),
         (b'the 1 2\nat 1,5 2\n', 'line 2: expected a word, and then numbers'),

@@ -1,10 +1,13 @@
 #!/usr/bin/env bash
-# Usage: launch.sh N SCRIPT [arguments]
-# Starts N ranks of a script in tools/ on this node. dist_train.sh and dist_test.sh share it.
+# Starts N ranks of an mmcil command on this node. dist_train.sh has the variables that it reads.
 set -euo pipefail
+if (($# < 2)); then
+    echo "Usage: $0 N COMMAND [arguments of 'mmcil COMMAND']" >&2
+    exit 2
+fi
 ROOT=$(cd "$(dirname "$0")/.." && pwd)
-RANKS=$1 SCRIPT=$2
-shift 2
+RANKS=$1
+shift
 if ! [[ $RANKS =~ ^[1-9][0-9]*$ ]]; then
     echo "Error: N is the number of ranks on this node, not '$RANKS'." >&2
     exit 2
@@ -32,4 +35,4 @@ if [[ ${NNODES:-1} == 1 ]]; then
 fi
 
 exec "${PYTHON:-python3}" "$ROOT/tools/torchrun.py" --nnodes="${NNODES:-1}" \
-    --nproc-per-node="$RANKS" "${MEETING[@]}" "$ROOT/tools/$SCRIPT" "$@"
+    --nproc-per-node="$RANKS" "${MEETING[@]}" --module -- mmcil "$@"

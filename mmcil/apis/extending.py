@@ -1,0 +1,80 @@
+import os
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+import mmcil.plugins  # noqa: F401
+from mmcil.apis.extraction import extract
+from mmcil.apis.training import run_config
+from mmcil.config_files import apply_options
+from mmcil.datasets import caption_file
+from mmcil.datasets.data_root import read_classes
+from mmcil.datasets.rerooting import move_to_root
+from mmcil.engine.held_out import earlier_data
+from mmcil.engine.stored_config import training_config
+from mmcil.engine.trained import Trained
+from mmcil.errors import UserError
+
+
+def extend(
+    run: str | PathLike[str],
+    *,
+    data_root: str | PathLike[str],
+    work_dir: str | PathLike[str],
+    resume: bool = False,
+    amp: bool = False,
+    auto_scale_lr: bool = False,
+    trust: bool = False,
+    cfg_options: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Learn all of ``data_root`` as one more task, and return the content of ``results.json``.
+
+    The method, schedule and seed are the earlier run's. A class that it knows gets more data.
+
+    Args:
+        run: A run's folder, or a ``task_K.pth`` in it. It is left as it is.
+        data_root: What ``mmcil prepare`` wrote of the new videos. No old one is needed.
+        work_dir: The new run's folder, which can be extended in turn.
+        resume: Continue the extension in ``work_dir``, if there is one.
+        amp: Mixed precision. It is on anyway if the earlier run had it.
+        auto_scale_lr: Scale the rates with the global batch size.
+        trust: Run the stored config's ``custom_imports``, and build any type that it names.
+        cfg_options: Overrides by dotted key, such as ``{'train_cfg.epochs_per_task': 10}``.
+    """
+    trained, root = Trained(run), Path(os.path.abspath(os.path.expanduser(data_root)))
+    trained.require_finished()
+    if Path(work_dir).resolve() == trained.path.parent.resolve():
+        raise UserError('The earlier run is left as it is. Choose another folder as --work-dir.')
+    read_classes(root)
+    if trained.reads_features != (root / caption_file.NAME).exists():
+        kinds = ('classifies', 'captions') if trained.reads_features else ('captions', 'classifies')
+        raise UserError(
+            f'{trained.path} {kinds[1]} videos, and {root} is data for a model that {kinds[0]}.'
+        )
+    cfg = _extension_config(trained, root, trust)
+    apply_options(cfg, cfg_options or {})
+    if any((cfg.get('extractors') or {}).values()):
+        extract(root, Config({**cfg.to_dict(), 'custom_imports': None}))
+    return run_config(cfg, work_dir=work_dir, resume=resume, amp=amp, auto_scale_lr=auto_scale_lr)
+
+
+def _extension_config(trained: Trained, root: Path, trust: bool) -> Config:
+    cfg = training_config(trained.config, trust)
+    cfg.earlier_data = earlier_data(cfg.to_dict(), len(trained.tasks))
+    cfg.scenario = dict(type='mmcil.Extension', earlier=trained.checkpoint['tasks'])
+    cfg.train_cfg.extends = str(trained.path)
+    cfg.train_cfg.pop('base_from', None)
+    cfg.pop('class_names', None)
+    if trained.reads_features:
+        cfg.extractors = trained.extractors(trust)
+    move_to_root(cfg, str(root))
+    for split in ('train', 'val', 'test'):
+        if loader := cfg.get(f'{split}_dataloader'):
+            # These would lead back to the old data.
+            loader.dataset.pop('data_root', None)
+            loader.dataset.pop('domains', None)
+            loader.dataset.ann_file = f'{split}.txt'
+    return cfg

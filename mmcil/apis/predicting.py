@@ -1,0 +1,78 @@
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mmengine.registry import DefaultScope
+
+import mmcil.plugins  # noqa: F401
+from mmcil.config_files import apply_options
+from mmcil.datasets.video_folder import EXTENSIONS, VideoFolder
+from mmcil.engine.prediction import Prediction, caption_videos, classify_videos
+from mmcil.engine.stored_config import scoring_config
+from mmcil.engine.trained import Trained
+from mmcil.errors import UserError, require_choice, require_count, some
+from mmcil.runtime.ranks import join_group, on_main_rank
+
+
+def predict(
+    run: str | PathLike[str],
+    videos: str | PathLike[str] | Sequence[str | PathLike[str]],
+    *,
+    by: str = 'head',
+    top: int = 3,
+    trust: bool = False,
+    cfg_options: Mapping[str, Any] | None = None,
+    on_error: Callable[[UserError], None] | None = None,
+) -> list[Prediction]:
+    """Classify or caption videos, as the run's test pipeline would. Writes nothing.
+
+    Args:
+        run: A checkpoint, or a run's folder for its last finished task.
+        videos: Files, and folders to take all videos below, in the order of their paths.
+        by: ``'head'``, or ``'nme'`` for the nearest class mean.
+        top: How many of the best classes to give.
+        trust: Run the stored config's ``custom_imports``, and build any type that it names.
+        cfg_options: Overrides by dotted key.
+        on_error: Gets the error of each video that does not load, which is then left out.
+            Without it, the first is raised.
+    """
+    try:
+        require_choice('by', by, 'head', 'nme')
+        require_count('top', top)
+    except ValueError as error:
+        raise UserError(str(error)) from error
+    join_group()
+    given = [videos] if isinstance(videos, str | PathLike) else videos
+    files = on_main_rank(lambda: _files([Path(one).expanduser() for one in given]))
+    trained = Trained(run)
+    cfg = scoring_config(trained.config, trust)
+    if trained.reads_features:
+        if by != 'head':
+            raise UserError(f'{trained.path} captions videos, so it has no class means.')
+        cfg.extractors = trained.extractors(trust)
+    apply_options(cfg, cfg_options or {})
+
+    with DefaultScope.overwrite_default_scope('mmaction'):
+        model = trained.build_model(cfg)
+        if trained.reads_features:
+            outcomes = caption_videos(model, cfg, files)
+        else:
+            outcomes = classify_videos(model, cfg, files, trained.tasks[-1].seen_classes, by, top)
+    for error_found in (one for one in outcomes if isinstance(one, UserError)):
+        if on_error is None:
+            raise error_found
+        on_error(error_found)
+    return [one for one in outcomes if not isinstance(one, UserError)]
+
+
+def _files(paths: Sequence[Path]) -> list[str]:
+    if missing := [path for path in paths if not path.exists()]:
+        raise UserError(f'There is no video or folder at {some(missing)}.')
+    files: list[str] = []
+    for path in paths:
+        below = [path / name for name in VideoFolder(path).videos] if path.is_dir() else [path]
+        if not below:
+            raise UserError(f'{path} holds no videos ({", ".join(EXTENSIONS)}).')
+        files += map(str, below)
+    return files

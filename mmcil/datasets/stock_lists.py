@@ -1,0 +1,95 @@
+"""MMAction2's ``VideoDataset`` and ``RawframeDataset`` lists, as they are."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmaction.datasets import BaseActionDataset, RawframeDataset, VideoDataset
+
+from mmcil.datasets.catalog import clean_path, distinct
+from mmcil.datasets.text_files import is_label, read_lines
+from mmcil.errors import UserError, require_names
+from mmcil.registry import DATASETS
+
+# Without names, each label up to the highest is a class. The largest public sets have 21,000.
+_MAX_LABEL = 10**6
+
+Infos = list[dict[str, Any]]
+
+
+class _Videos(VideoDataset):
+    """The stock reader turns a tab or a blank line into label -1, and fails on a space."""
+
+    def load_data_list(self) -> Infos:
+        infos = []
+        for line in read_lines(Path(self.ann_file)):
+            expected = f'a path and a label, as in `wave/01.mp4{self.delimiter}0`'
+            name, label = line.split_label(expected, self.delimiter.strip() or None)
+            path = os.path.join(self.data_prefix['video'] or '', clean_path(name))
+            infos.append(dict(key=clean_path(name), filename=path, label=label, line=line))
+        return _without_lines(infos)
+
+
+class _Frames(RawframeDataset):
+    def load_data_list(self) -> Infos:
+        fields = ['offset'] * self.with_offset + ['total_frames', 'label']
+        infos = []
+        for line in read_lines(Path(self.ann_file)):
+            name, *numbers = line.text.rsplit(maxsplit=len(fields))
+            if len(numbers) != len(fields) or not all(map(is_label, numbers)):
+                raise line.error(
+                    f'expected a folder, {", ".join(fields)}; found {line.text[:200]!r}.'
+                )
+            info: dict[str, Any] = dict(zip(fields, map(int, numbers), strict=True))
+            key = clean_path(name) + (f'#{info["offset"]}' if self.with_offset else '')
+            folder = os.path.join(self.data_prefix['img'] or '', clean_path(name))
+            infos.append(dict(info, key=key, frame_dir=folder, line=line))
+        return _without_lines(infos)
+
+
+def _without_lines(infos: Infos) -> Infos:
+    distinct((info.pop('line'), info['key']) for info in infos)
+    return infos
+
+
+def is_stock(config: Mapping[str, Any]) -> bool:
+    """Whether it is MMAction2's data set or a subclass, with paths of its own and no data root."""
+    kind = DATASETS.get(config['type'])
+    return isinstance(kind, type) and issubclass(kind, BaseActionDataset)
+
+
+def read_stock(
+    config: Mapping[str, Any], class_names: str | Sequence[str] | None
+) -> tuple[BaseActionDataset, list[str], Infos]:
+    """The data set, its classes, and its samples, each with a ``key``."""
+    if config.get('multi_class'):
+        raise ValueError('a video can have only one class here. Set `multi_class=False`.')
+    readers = {VideoDataset: _Videos, RawframeDataset: _Frames}
+    kind = DATASETS.get(config['type'])
+    try:
+        dataset = DATASETS.build(dict(config, type=readers.get(kind, kind)))
+    except OSError as error:
+        raise UserError(f'Cannot read {config.get("ann_file")}: {error.strerror}.') from error
+    infos = list(map(dataset.get_data_info, range(len(dataset))))
+    names = _names(class_names or dataset.metainfo.get('classes'))
+    count = len(names) or _MAX_LABEL
+    prefix = next(iter(dataset.data_prefix.values()), None) or os.curdir
+    for info in infos:
+        if 'key' not in info:
+            info['key'] = os.path.relpath(info.get('filename') or info['frame_dir'], prefix)
+        if not 0 <= info['label'] < count:
+            raise UserError(
+                f'{dataset.ann_file} gives {info["key"]} the label {info["label"]}, which is an '
+                f'unknown class. Labels go from 0 to {count - 1:,}.'
+            )
+    return dataset, names or list(map(str, range(max(one['label'] for one in infos) + 1))), infos
+
+
+def _names(given: str | Sequence[str] | None) -> list[str]:
+    if isinstance(given, str):
+        return distinct((line, line.text) for line in read_lines(Path(given)))
+    require_names('class_names', given or [], minimum=0)
+    if given and len(set(given)) < len(given):
+        raise ValueError('`class_names` has a name twice.')
+    return list(given or [])

@@ -1,0 +1,122 @@
+"""The videos on which each task is scored. Those of an extended run lie in several places."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+from typing import Any, NamedTuple
+
+from mmengine.config import Config
+
+from mmcil.datasets.source import Source
+from mmcil.errors import UserError, config_key, require_choice, some
+from mmcil.runtime.console import warn
+from mmcil.runtime.ranks import on_main_rank
+from mmcil.structures import Sample, Task
+
+_DATA_KEYS = ('data_root', 'class_names')
+
+
+class Videos(NamedTuple):
+    samples: list[Sample]  # Each video once, under a key of its own.
+    rows: list[list[int]]  # For each task, its places among them.
+
+
+def earlier_data(cfg: Mapping[str, Any], tasks: int) -> list[dict[str, Any]]:
+    """The config key of that name, for a run that extends this one after so many tasks."""
+    earlier = list(cfg.get('earlier_data') or [])
+    entry = {key: cfg[key] for key in _DATA_KEYS if key in cfg}
+    for key in ('val_dataloader', 'test_dataloader'):
+        if cfg.get(key):
+            entry[key] = dict(dataset=cfg[key]['dataset'])
+    return [*earlier, dict(entry, tasks=tasks - sum(one['tasks'] for one in earlier))]
+
+
+class HeldOut:
+    """The test list or, for tuning, the validation list, under the test pipeline.
+
+    A task is scored on the data that it came with. The run's own must be whole.
+    What ``earlier_data`` names may be gone.
+    """
+
+    def __init__(self, cfg: Config, split: str) -> None:
+        with config_key('train_cfg'):
+            require_choice('split', split, 'test', 'val')
+        self._own = _source(cfg, split)
+        # For each earlier task: its entry's number, and its data or why there is none.
+        self._earlier: list[tuple[int, Source | UserError]] = []
+        with config_key('earlier_data'):
+            for number, entry in enumerate(cfg.get('earlier_data') or []):
+                try:
+                    source: Source | UserError = _source(entry, split)
+                except UserError as error:
+                    source = error
+                self._earlier += [(number, source)] * entry['tasks']
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        """Stop if the run's own tasks could not be scored, and say what earlier ones lack."""
+        own = tasks[len(self._earlier) :]
+        for task in own:
+            self._own.require_any(task.own_classes)
+        self._own.require_files(name for task in own for name in task.own_classes)
+        for task, (number, source) in zip(tasks, self._earlier, strict=False):
+            if isinstance(source, UserError):
+                lack = f'is not scored: {str(source).split(". ")[0].rstrip(".")}'
+            elif not (left := len(self._of(task))):
+                lack = f'is not scored: its videos of {source.name} are gone'
+            elif left < (listed := len(source.samples(task.own_classes, task.seen_classes))):
+                lack = (
+                    f'is scored on the {left:,} videos that are left of {listed:,} in {source.name}'
+                )
+            else:
+                continue
+            warn(
+                f'task {task.index} ({some(task.own_classes, 3)}) {lack}. If they have moved, '
+                f'set `earlier_data.{number}.data_root` with --cfg-options.'
+            )
+
+    def warn_of_leaks(self, tasks: Sequence[Task], trained: set[str]) -> None:
+        """``trained`` holds the places of the videos that are about to be learned."""
+        for task, (_, source) in zip(tasks, self._earlier, strict=False):
+            if isinstance(source, Source):
+                leaked = [one.key for one in self._of(task) if source.place(one) in trained]
+                if leaked:
+                    warn(
+                        f'task {task.index} will score too high: the new data trains on its '
+                        f'held-out videos {some(leaked)}.'
+                    )
+
+    def videos(self, tasks: Sequence[Task]) -> Videos:
+        found, keys = Videos([], []), set()
+        rows: dict[str, int] = {}
+        for task in tasks:
+            source = self._source(task)
+            found.rows.append([])
+            for sample in self._of(task):
+                # Following links takes time, and one list names no video twice.
+                place = source.place(sample) if self._earlier else sample.key
+                if place not in rows:
+                    rows[place] = len(found.samples)
+                    key = f'{sample.key} (task {task.index})' if sample.key in keys else sample.key
+                    keys.add(key)
+                    found.samples.append(replace(sample, key=key))
+                found.rows[-1].append(rows[place])
+        return found
+
+    def _source(self, task: Task) -> Any:
+        return self._earlier[task.index][1] if task.index < len(self._earlier) else self._own
+
+    def _of(self, task: Task) -> list[Sample]:
+        if isinstance(source := self._source(task), UserError):
+            return []
+        samples = source.samples(task.own_classes, task.seen_classes)
+        if source is self._own:
+            return samples
+        return list(compress(samples, on_main_rank(partial(source.on_disk, samples))))
+
+
+def _source(cfg: Mapping[str, Any], split: str) -> Source:
+    with config_key('test_dataloader'):
+        pipeline = cfg['test_dataloader']['dataset']['pipeline']
+    with config_key(f'{split}_dataloader'):
+        return Source(dict(cfg[f'{split}_dataloader']['dataset'], pipeline=pipeline), cfg)

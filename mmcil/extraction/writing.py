@@ -1,0 +1,63 @@
+"""Writes one stream of a data root, and continues one that was stopped."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmcil.datasets.caption_file import read_captions
+from mmcil.datasets.feature_store import FeatureStore
+from mmcil.datasets.video_list import video_info
+from mmcil.errors import UserError, some
+from mmcil.extraction.stream import Stream
+from mmcil.runtime.precision import Precision
+from mmcil.runtime.ranks import on_main_rank
+from mmcil.structures import Batch, Sample
+from mmcil.structures.lifecycle import MapBatches
+
+
+def extract_stream(
+    root: Path, name: str, config: Mapping[str, Any], map_batches: MapBatches, precision: Precision
+) -> int:
+    """Write the features that ``features/NAME`` lacks. Returns for how many videos."""
+    store = FeatureStore.find(root, name)
+    # As it would come back from the store's record.
+    recorded = json.loads(json.dumps(config))
+    # On one rank: another might list the folder while the first already writes to it.
+    ids = on_main_rank(lambda: _unfinished(root, store, recorded))
+    if not ids:
+        return 0
+    stream = Stream(name, config, precision)
+    samples = [Sample(path, 0, video_info(root / 'videos' / path), stream.pipeline) for path in ids]
+
+    def write(batch: Batch) -> list[None]:
+        for clips, data_sample in zip(batch['inputs'], batch['data_samples'], strict=True):
+            store.write(ids[data_sample.key], stream.describe(clips, data_sample.key))
+        return [None] * len(batch['inputs'])
+
+    on_main_rank(lambda: store.record_extractor(recorded))
+    return len(map_batches(write, samples, name, batch_size=1))
+
+
+def _unfinished(root: Path, store: FeatureStore, extractor: dict[str, Any]) -> dict[str, str]:
+    """The ids that have no features yet, by their videos' paths."""
+    stored = store.ids()
+    ids = {path: clip.id for path, clip in read_captions(root).items() if clip.id not in stored}
+    if stored and (recorded := store.extractor()) is not None:
+        if recorded != extractor:
+            raise UserError(
+                f'{store.path} was extracted with other settings, which its stream.json gives. '
+                'Give the stream another name in the config, or remove that folder.'
+            )
+    elif ids and (stored or store.path.is_file()):
+        raise UserError(
+            f'{store.path} holds features from elsewhere, and lacks {some(ids.values())}. '
+            'Complete it, or move it away to have all extracted.'
+        )
+    if missing := [path for path in ids if not os.path.isfile(root / 'videos' / path)]:
+        raise UserError(
+            f'{len(missing):,} video(s) are missing from {root / "videos"}: {some(missing)}. '
+            'Put them back, or prepare the root with --videos.'
+        )
+    return ids

@@ -1,0 +1,113 @@
+import json
+import shutil
+import sys
+
+import pytest
+import torch
+
+from mmcil.apis import UserError, extract, predict
+from mmcil.cli.main import main
+from mmcil.datasets.generated import LOOKS
+from mmcil.datasets.generated_captions import generate_captioned_videos
+from mmcil.datasets.prepare import prepare
+from tests.support.captioning import TINY_CAPTIONING, train_captioner
+from tests.support.launching import run
+from tests.support.runs import checkpoint, train_tiny
+
+
+def saved_predictions(folder, task):
+    return json.loads((folder / f'predictions/task_{task}.json').read_text())['predictions']
+
+
+@pytest.mark.parametrize(('by', 'score'), [('head', 'cnn'), ('nme', 'nme')])
+def test_a_checkpoint_alone_names_what_its_run_did(by, score, finished_run, videos, tmp_path):
+    saved = saved_predictions(finished_run, 2)
+    alone = shutil.copy(finished_run / 'task_2.pth', tmp_path)
+    found = predict(alone, [videos / path for path in saved], by=by)
+    assert [one.label for one in found] == [one[score] for one in saved.values()]
+    assert len({one.label for one in found}) > 1
+    assert all(len(one.scores) == 3 and next(iter(one.scores)) == one.label for one in found)
+
+
+def test_a_folder_gives_its_videos_in_order_with_probabilities(finished_run, videos, tmp_path):
+    video = next(videos.glob('*/*.mp4'))
+    (tmp_path / 'b [é]').mkdir()
+    for name in ('b [é]/x y.MP4', 'a.mp4', '._a.mp4', 'notes.txt'):
+        shutil.copy(video, tmp_path / name)
+    found = predict(finished_run, tmp_path, top=100)
+    assert [one.video for one in found] == [f'{tmp_path}/a.mp4', f'{tmp_path}/b [é]/x y.MP4']
+    scores = list(found[0].scores.values())
+    assert (len(scores), sum(scores)) == (6, pytest.approx(1))
+    assert scores == sorted(scores, reverse=True)
+
+
+@pytest.mark.parametrize('workers', [0, 1])
+def test_a_bad_video_spoils_no_other(workers, finished_run, videos, tmp_path, capsys):
+    (tmp_path / 'a.mp4').write_text('no video')
+    shutil.copy(next(videos.glob('*/*.mp4')), tmp_path / 'b.mp4')
+    with pytest.raises(UserError, match=r'Cannot load .*a\.mp4'):
+        predict(finished_run, tmp_path)
+    options = ['--cfg-options', f'test_dataloader.num_workers={workers}']
+    assert main(['predict', str(finished_run), str(tmp_path), *options]) == 1
+    output = capsys.readouterr()
+    (good,) = predict(finished_run, tmp_path / 'b.mp4')
+    assert output.out.startswith(f'{good.video}: {good.label} {good.scores[good.label]:.3f}, ')
+    assert output.out.count('\n') == 1
+    assert f'1 of 2 video(s) did not load.\nCannot load {tmp_path}/a.mp4' in output.err
+
+
+def test_json_is_one_object_a_line_and_nothing_else(finished_run, videos):
+    folder = next(videos.iterdir())
+    command = f'{sys.executable} -m mmcil predict "$0" "$1" --json --by nme --top 2 2>/dev/null'
+    lines = run('bash', '-c', command, finished_run, folder).splitlines()
+    assert list(map(json.loads, lines)) == [
+        dict(video=one.video, label=one.label, scores=one.scores)
+        for one in predict(finished_run, folder, by='nme', top=2)
+    ]
+
+
+def test_mistakes_are_named(finished_run, captioning_run, data_root, videos, tmp_path):
+    options = {'memory': None, 'distillers': None, 'scenario.max_tasks': 1}
+    train_tiny(data_root, tmp_path / 'plain', options)
+    good = dict(run=finished_run, videos=next(videos.glob('*/*.mp4')))
+    for change, message in [
+        (dict(videos=[videos, 'absent.mp4']), 'no video or folder at absent.mp4'),
+        (dict(videos=finished_run), 'holds no videos'),
+        (dict(run=videos), 'it is not a run'),
+        (dict(by='cnn'), "`by` must be 'head' or 'nme'"),
+        (dict(top=0), '`top` must be a whole number'),
+        (dict(run=tmp_path / 'plain', by='nme'), 'no class means'),
+        (dict(run=captioning_run, by='nme'), 'no class means'),
+        (dict(run=captioning_run), r'features that `mmcil extract` did not make \(looks\)'),
+    ]:
+        with pytest.raises(UserError, match=message):
+            predict(**good | change)
+
+
+def test_captions_come_from_the_features_that_training_had(tmp_path, capsys):
+    generate_captioned_videos(tmp_path, dict(discs=LOOKS[:3]), per_look=8, captions_each=3)
+    prepare('msrvtt', tmp_path / 'videos', tmp_path / 'root', [tmp_path / 'annotations'])
+    extract(tmp_path / 'root', TINY_CAPTIONING)
+    options = {
+        'model': dict(feature_dims=[512], embed_dim=32, hidden_dim=32),
+        'scenario.base': None,
+        'train_cfg.base_task.epochs': 12,
+        'extractors.looks.size': 32,
+    }
+    train_captioner(tmp_path / 'root', tmp_path / 'run', {**options, 'selectors': None})
+    saved = saved_predictions(tmp_path / 'run', 0)
+    shutil.rmtree(tmp_path / 'root')
+    paths = [str(tmp_path / 'videos' / path) for path in saved]
+    capsys.readouterr()
+    assert main(['predict', str(tmp_path / 'run'), *paths, '--json']) == 0
+    assert list(map(json.loads, capsys.readouterr().out.splitlines())) == [
+        dict(video=path, caption=one['caption'])
+        for path, one in zip(paths, saved.values(), strict=True)
+    ]
+    assert len({one['caption'] for one in saved.values()}) > 1
+
+    foreign = checkpoint(tmp_path / 'run', 0)
+    foreign['metainfo']['extractors']['looks']['model'] = 'hf-hub:no/such'
+    torch.save(foreign, tmp_path / 'foreign.pth')
+    with pytest.raises(UserError, match=r'would be downloaded\. If you trust'):
+        predict(tmp_path / 'foreign.pth', paths)

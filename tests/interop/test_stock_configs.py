@@ -1,0 +1,111 @@
+"""MMAction2's configs and lists under our loop."""
+
+import json
+import sys
+
+import pytest
+from mmaction.apis import inference_recognizer, init_recognizer
+from mmengine.config import Config
+from mmengine.optim import build_optim_wrapper
+
+from mmcil.apis import extend, predict, score, train
+from mmcil.engine.tsm_policy import restate_tsm_policy
+from mmcil.registry import MODELS
+from mmcil.runtime.tensor_files import read_weights
+from tests.support import stock
+from tests.support.launching import run
+from tests.support.runs import assert_same_run, checkpoint, files, results
+
+
+def test_the_manual_lists_five_models_and_adds_at_most_ten_lines():
+    assert list(stock.BASES) == ['TSN', 'TSM', 'I3D', 'Video Swin', 'TimeSformer']
+    code = stock.python_files('mmaction2.md')['incremental.py']
+    assert len([line for line in code.splitlines() if ' = ' in line]) <= 10
+
+
+@pytest.mark.parametrize('model', stock.BASES)
+def test_a_stock_config_learns_two_tasks_on_its_own_lists(model, data_root, tmp_path):
+    cfg = stock.use_video_lists(stock.incremental_config(tmp_path, model), data_root)
+    cfg.class_names = str(data_root / 'classes.txt')
+    steps = train(cfg, work_dir=tmp_path / 'run')['steps']
+    names = (data_root / 'classes.txt').read_text().split()
+    assert [step['classes'] for step in steps] == [names[:2], names[2:4]]
+    assert steps[-1]['memory_bytes'] == 4 * 32 * 32 * 3
+    before, after = (checkpoint(tmp_path / 'run', task)['state_dict'] for task in (0, 1))
+    first = next(name for name in before if name.startswith('backbone') and 'weight' in name)
+    assert not before[first].equal(after[first])
+    assert score(tmp_path / 'run')['metrics'] == steps[-1]['metrics']
+
+
+@pytest.fixture(scope='module')
+def on_frames(data_root, tmp_path_factory):
+    folder = tmp_path_factory.mktemp('frames')
+    stock.write_frame_folders(data_root, folder)
+    cfg = stock.use_frame_lists(stock.incremental_config(folder, 'TSN'), folder)
+    train(cfg, work_dir=folder / 'run')
+    return folder / 'run'
+
+
+def test_frame_folders_give_the_run_of_their_videos(on_frames, data_root, tmp_path):
+    cfg = stock.use_video_lists(stock.incremental_config(tmp_path, 'TSN'), data_root)
+    train(cfg, work_dir=tmp_path / 'run')
+    assert_same_run(on_frames, tmp_path / 'run')
+    assert results(on_frames)['steps'][0]['classes'] == ['0', '1']
+
+
+def test_a_run_on_frames_predicts_and_extends_on_videos(on_frames, data_root, tmp_path):
+    saved = json.loads(files(on_frames)['predictions/task_1.json'])['predictions']
+    found = predict(on_frames, [data_root / 'videos' / path for path in saved])
+    assert [one.label for one in found] == [one['cnn'] for one in saved.values()]
+    last = extend(on_frames, data_root=data_root, work_dir=tmp_path)['steps'][-1]
+    assert (len(last['classes']), last['videos']) == (6, [4, 4, 12])
+
+
+def test_a_data_root_replaces_the_lists(data_root, tmp_path):
+    cfg = stock.incremental_config(tmp_path, 'TSN')
+    (step, _) = train(cfg, data_root=data_root, work_dir=tmp_path / 'run')['steps']
+    assert step['classes'] == (data_root / 'classes.txt').read_text().split()[:2]
+
+
+@pytest.mark.parametrize('fc_lr5', [True, False])
+def test_the_restated_tsm_policy_is_the_stock_one(fc_lr5):
+    cfg = stock.shrunk(
+        Config.fromfile(stock.MMACTION / 'configs/recognition' / stock.BASES['TSM']), 'TSM'
+    )
+    cfg.optim_wrapper.paramwise_cfg.fc_lr5 = fc_lr5
+    model = MODELS.build(cfg.model)
+
+    def policy():
+        groups = build_optim_wrapper(model, cfg.optim_wrapper).optimizer.param_groups
+        return {id(p): (one['lr'], one['weight_decay']) for one in groups for p in one['params']}
+
+    theirs = policy()
+    restate_tsm_policy(cfg.optim_wrapper)
+    assert 'constructor' not in cfg.optim_wrapper
+    assert policy() == theirs
+
+
+def test_a_checkpoint_that_mmaction2_trained_is_the_base_task(data_root, tmp_path):
+    path = stock.MMACTION / 'configs/recognition' / stock.BASES['TSM']
+    cfg = stock.use_video_lists(stock.shrunk(Config.fromfile(path), 'TSM'), data_root)
+    lines = (data_root / 'train.txt').read_text().splitlines(keepends=True)
+    (tmp_path / 'base.txt').write_text(''.join(one for one in lines if int(one.split()[1]) < 3))
+    cfg.train_dataloader.dataset.ann_file = str(tmp_path / 'base.txt')
+    cfg.model.cls_head.num_classes, cfg.train_cfg.max_epochs = 3, 1
+    cfg.custom_imports = dict(imports=['mmcil.compat'])
+    cfg.test_pipeline = cfg.test_dataloader.dataset.pipeline
+    cfg.dump(tmp_path / 'stock.py')
+    script = stock.MMACTION / 'tools/train.py'
+    run(sys.executable, script, tmp_path / 'stock.py', '--work-dir', tmp_path, '--no-validate')
+
+    ours = stock.use_video_lists(stock.incremental_config(tmp_path, 'TSM'), data_root)
+    steps = train(ours, work_dir=tmp_path / 'run', base_from=tmp_path / 'epoch_1.pth')['steps']
+    assert [step['classes'] for step in steps] == [['0', '1', '2'], ['3', '4']]
+
+    theirs = init_recognizer(cfg, device='cpu')
+    theirs.load_state_dict(read_weights(tmp_path / 'epoch_1.pth'))
+    video = str(next((data_root / 'videos').glob('*/*.mp4')))
+    (found,) = predict(tmp_path / 'run/task_0.pth', video)
+    expected = inference_recognizer(theirs, video).pred_score.tolist()
+    assert [found.scores[name] for name in '012'] == pytest.approx(expected, abs=1e-6)
+    assert len(set(expected)) == 3
