@@ -1,7 +1,10 @@
 _base_ = '../_base_/protocols/jhmdb_5x2.py'
 
+# So short a schedule cannot raise the scale from 1. This start scored higher on validation.
 model = dict(
-    cls_head=dict(type='mmcil.DistanceHead', loss_cls=dict(type='mmcil.NCALoss', margin=0.0))
+    cls_head=dict(
+        type='mmcil.DistanceHead', scale=2.83, loss_cls=dict(type='mmcil.NCALoss', margin=0.0)
+    )
 )
 distillers = dict(
     maps=dict(type='mmcil.TimeChannelDistiller', map_weight=0.3, flat_weight=0.01),

@@ -55,8 +55,11 @@ def _without_lines(infos: Infos) -> Infos:
 
 def is_stock(config: Mapping[str, Any]) -> bool:
     """Whether it is MMAction2's data set or a subclass, with paths of its own and no data root."""
-    kind = DATASETS.get(config['type'])
-    return isinstance(kind, type) and issubclass(kind, BaseActionDataset)
+    return isinstance(kind := _kind(config), type) and issubclass(kind, BaseActionDataset)
+
+
+def _kind(config: Mapping[str, Any]) -> Any:
+    return DATASETS.get(kind) if isinstance(kind := config['type'], str) else kind
 
 
 def read_stock(
@@ -66,7 +69,7 @@ def read_stock(
     if config.get('multi_class'):
         raise ValueError('a video can have only one class here. Set `multi_class=False`.')
     readers = {VideoDataset: _Videos, RawframeDataset: _Frames}
-    kind = DATASETS.get(config['type'])
+    kind = _kind(config)
     try:
         dataset = DATASETS.build(dict(config, type=readers.get(kind, kind)))
     except OSError as error:

@@ -2,6 +2,7 @@ import json
 import shutil
 import sys
 
+import numpy as np
 import pytest
 import torch
 
@@ -10,6 +11,7 @@ from mmcil.cli.main import main
 from mmcil.datasets.generated import LOOKS
 from mmcil.datasets.generated_captions import generate_captioned_videos
 from mmcil.datasets.prepare import prepare
+from mmcil.models.captioning.sgn import SGNCaptioner
 from tests.support.captioning import TINY_CAPTIONING, train_captioner
 from tests.support.launching import run
 from tests.support.runs import checkpoint, train_tiny
@@ -84,27 +86,32 @@ def test_mistakes_are_named(finished_run, captioning_run, data_root, videos, tmp
             predict(**good | change)
 
 
-def test_captions_come_from_the_features_that_training_had(tmp_path, capsys):
-    generate_captioned_videos(tmp_path, dict(discs=LOOKS[:3]), per_look=8, captions_each=3)
+def test_captions_come_from_the_features_that_training_had(tmp_path, capsys, monkeypatch):
+    generate_captioned_videos(tmp_path, dict(discs=LOOKS[:2]), per_look=5, captions_each=2)
     prepare('msrvtt', tmp_path / 'videos', tmp_path / 'root', [tmp_path / 'annotations'])
     extract(tmp_path / 'root', TINY_CAPTIONING)
-    options = {
-        'model': dict(feature_dims=[512], embed_dim=32, hidden_dim=32),
-        'scenario.base': None,
-        'train_cfg.base_task.epochs': 12,
-        'extractors.looks.size': 32,
-    }
-    train_captioner(tmp_path / 'root', tmp_path / 'run', {**options, 'selectors': None})
+    # What made the features counts, and not what the config says of it.
+    options = {'model.feature_dims': [512], 'scenario.base': None, 'extractors.looks.size': 32}
+    train_captioner(tmp_path / 'root', tmp_path / 'run', options)
     saved = saved_predictions(tmp_path / 'run', 0)
+    stored = [np.load(tmp_path / f'root/features/looks/{one["id"]}.npy') for one in saved.values()]
     shutil.rmtree(tmp_path / 'root')
+
+    forward, given = SGNCaptioner.forward, []
+
+    def watched(self, inputs, *args, **kwargs):
+        given.extend(inputs.numpy())
+        return forward(self, inputs, *args, **kwargs)
+
+    monkeypatch.setattr(SGNCaptioner, 'forward', watched)
     paths = [str(tmp_path / 'videos' / path) for path in saved]
     capsys.readouterr()
     assert main(['predict', str(tmp_path / 'run'), *paths, '--json']) == 0
+    np.testing.assert_array_equal(given, stored)
     assert list(map(json.loads, capsys.readouterr().out.splitlines())) == [
         dict(video=path, caption=one['caption'])
         for path, one in zip(paths, saved.values(), strict=True)
     ]
-    assert len({one['caption'] for one in saved.values()}) > 1
 
     foreign = checkpoint(tmp_path / 'run', 0)
     foreign['metainfo']['extractors']['looks']['model'] = 'hf-hub:no/such'

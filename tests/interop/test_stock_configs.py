@@ -93,7 +93,7 @@ def test_a_checkpoint_that_mmaction2_trained_is_the_base_task(data_root, tmp_pat
     cfg.train_dataloader.dataset.ann_file = str(tmp_path / 'base.txt')
     cfg.model.cls_head.num_classes, cfg.train_cfg.max_epochs = 3, 1
     cfg.custom_imports = dict(imports=['mmcil.compat'])
-    cfg.test_pipeline = cfg.test_dataloader.dataset.pipeline
+    cfg.test_pipeline = cfg.val_dataloader.dataset.pipeline
     cfg.dump(tmp_path / 'stock.py')
     script = stock.MMACTION / 'tools/train.py'
     run(sys.executable, script, tmp_path / 'stock.py', '--work-dir', tmp_path, '--no-validate')
@@ -105,7 +105,8 @@ def test_a_checkpoint_that_mmaction2_trained_is_the_base_task(data_root, tmp_pat
     theirs = init_recognizer(cfg, device='cpu')
     theirs.load_state_dict(read_weights(tmp_path / 'epoch_1.pth'))
     video = str(next((data_root / 'videos').glob('*/*.mp4')))
-    (found,) = predict(tmp_path / 'run/task_0.pth', video)
+    one_crop = {'test_dataloader.dataset.pipeline': cfg.test_pipeline}
+    (found,) = predict(tmp_path / 'run/task_0.pth', video, cfg_options=one_crop)
     expected = inference_recognizer(theirs, video).pred_score.tolist()
     assert [found.scores[name] for name in '012'] == pytest.approx(expected, abs=1e-6)
     assert len(set(expected)) == 3
