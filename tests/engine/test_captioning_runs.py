@@ -38,7 +38,7 @@ def test_results_have_the_captioning_scores(captioning_run):
     assert list(step['metrics']) == ['bleu4', 'rouge_l', 'cider', 'cider_tilde', 'cider_weighted']
     assert step['metrics']['cider_tilde'] == pytest.approx(sum(step['per_task']['cider']) / 3 / 3)
     assert list(found['summary']['forgetting']) == ['bleu4', 'rouge_l', 'cider']
-    assert score(captioning_run) == dict(metrics=step['metrics'], per_task=step['per_task'])
+    assert score(captioning_run) == {key: step[key] for key in ('metrics', 'per_task', 'videos')}
 
 
 def test_coco_loads_each_steps_captions(captioning_run, caption_root):
