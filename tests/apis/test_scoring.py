@@ -23,7 +23,7 @@ def edited(finished_run, tmp_path):
 
 
 def scores_of(step):
-    return {key: step[key] for key in ('metrics', 'per_task')}
+    return {key: step[key] for key in ('metrics', 'per_task', 'videos')}
 
 
 def test_a_run_scores_as_it_did_and_is_left_alone(finished_run):

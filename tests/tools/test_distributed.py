@@ -216,7 +216,7 @@ def test_slurm_starts_one_torchrun_on_each_node(tmp_path):
     )
     assert '--partition=gpu --job-name=job --nodes=2 --ntasks=2' in output
     assert '<--nnodes=2><--nproc-per-node=8><--node-rank=1><--master-addr=node1>' in output
-    assert output.endswith('tools/train.py><my config.py><--work-dir><a $b>')
+    assert output.endswith('<mmcil><train><my config.py><--work-dir><a $b>')
 
 
 @pytest.mark.slow
