@@ -1,10 +1,10 @@
-import os
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.registry import DefaultScope
 
 import mmcil.plugins  # noqa: F401
 from mmcil.apis.extraction import extract
@@ -13,7 +13,9 @@ from mmcil.config_files import apply_options
 from mmcil.datasets import caption_file
 from mmcil.datasets.data_root import read_classes
 from mmcil.datasets.rerooting import move_to_root
+from mmcil.engine import extension_checks
 from mmcil.engine.held_out import earlier_data
+from mmcil.engine.run_config import absolute
 from mmcil.engine.stored_config import training_config
 from mmcil.engine.trained import Trained
 from mmcil.errors import UserError
@@ -44,11 +46,10 @@ def extend(
         trust: Run the stored config's ``custom_imports``, and build any type that it names.
         cfg_options: Overrides by dotted key, such as ``{'train_cfg.epochs_per_task': 10}``.
     """
-    trained, root = Trained(run), Path(os.path.abspath(os.path.expanduser(data_root)))
+    trained, root = Trained(run), Path(absolute(data_root))
     trained.require_finished()
-    if Path(work_dir).resolve() == trained.path.parent.resolve():
-        raise UserError('The earlier run is left as it is. Choose another folder as --work-dir.')
-    read_classes(root)
+    extension_checks.require_own_folder(trained, Path(work_dir), resume)
+    extension_checks.warn_of_second_outputs(trained.tasks[-1].seen_classes, read_classes(root))
     if trained.reads_features != (root / caption_file.NAME).exists():
         kinds = ('classifies', 'captions') if trained.reads_features else ('captions', 'classifies')
         raise UserError(
@@ -56,6 +57,7 @@ def extend(
         )
     cfg = _extension_config(trained, root, trust)
     apply_options(cfg, cfg_options or {})
+    extension_checks.require_memory(trained)
     if any((cfg.get('extractors') or {}).values()):
         extract(root, Config({**cfg.to_dict(), 'custom_imports': None}))
     return run_config(cfg, work_dir=work_dir, resume=resume, amp=amp, auto_scale_lr=auto_scale_lr)
@@ -63,7 +65,8 @@ def extend(
 
 def _extension_config(trained: Trained, root: Path, trust: bool) -> Config:
     cfg = training_config(trained.config, trust)
-    cfg.earlier_data = earlier_data(cfg.to_dict(), len(trained.tasks))
+    with DefaultScope.overwrite_default_scope('mmaction'):
+        cfg.earlier_data = earlier_data(cfg.to_dict(), len(trained.tasks))
     cfg.scenario = dict(type='mmcil.Extension', earlier=trained.checkpoint['tasks'])
     cfg.train_cfg.extends = str(trained.path)
     cfg.train_cfg.pop('base_from', None)

@@ -46,6 +46,8 @@ def predict(
     given = [videos] if isinstance(videos, str | PathLike) else videos
     files = on_main_rank(lambda: _files([Path(one).expanduser() for one in given]))
     trained = Trained(run)
+    if by == 'nme':
+        trained.require_finished()
     cfg = scoring_config(trained.config, trust)
     if trained.reads_features:
         if by != 'head':

@@ -8,6 +8,7 @@ from mmengine.registry import DefaultScope
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import apply_options, import_custom_modules, load_config
 from mmcil.datasets.rerooting import move_to_root
+from mmcil.engine.run_config import absolute
 from mmcil.engine.scorer import Scorer
 from mmcil.engine.stored_config import scoring_config, vetted
 from mmcil.engine.trained import Trained
@@ -46,10 +47,10 @@ def score(
             cfg.update(vetted(dict(earlier_data=stored['earlier_data']), stored, trust))
     with DefaultScope.overwrite_default_scope('mmaction'):
         if data_root is not None:
-            move_to_root(cfg, str(data_root))
+            move_to_root(cfg, absolute(data_root))
         apply_options(cfg, cfg_options or {})
         import_custom_modules(cfg.get('custom_imports'))
-        scorer = Scorer(cfg, split or stored['train_cfg'].get('split', 'test'))
+        scorer = Scorer(cfg, split or stored['train_cfg'].get('split', 'test'), trained.checkpoint)
         model = trained.build_model(cfg)
     scorer.check(model, trained.tasks)
     return scorer.score(model, trained.tasks).scores

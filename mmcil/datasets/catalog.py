@@ -1,5 +1,6 @@
 """Classes and labelled videos, whichever files they were read from."""
 
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -51,6 +52,11 @@ class Catalog:
 def clean_path(text: str) -> str:
     """A listed path as it would be written on Linux."""
     return text.replace('\\', '/').removeprefix('./')
+
+
+def class_names_of(lines: Iterable[Line]) -> list[str]:
+    """A name a line. An accented name is one class, however its file system spelled it."""
+    return distinct((line, unicodedata.normalize('NFC', line.text)) for line in lines)
 
 
 def distinct(entries: Iterable[tuple[Line, str]]) -> list[str]:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from mmcil.datasets import caption_file
-from mmcil.datasets.catalog import Catalog, Video, clean_path, distinct
+from mmcil.datasets.catalog import Catalog, Video, class_names_of, clean_path, distinct
 from mmcil.datasets.text_files import read_json, read_lines
 from mmcil.errors import UserError, some
 from mmcil.runtime.atomic import write_text
@@ -23,7 +23,7 @@ def read_classes(root: Path) -> list[str]:
             'Make one with `mmcil prepare`, and pass it as --data-root.'
         )
     _check_version(root / _VERSION_FILE)
-    return distinct((line, line.text) for line in read_lines(path))
+    return class_names_of(read_lines(path))
 
 
 def read_videos(path: Path, num_classes: int) -> list[Video]:

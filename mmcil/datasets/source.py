@@ -29,6 +29,10 @@ class Source:
     def __init__(self, config: Mapping[str, Any], top_level: Mapping[str, Any]) -> None:
         if is_stock(config):
             dataset, classes, infos = read_stock(config, top_level.get('class_names'))
+        elif 'dataset' in config:
+            raise ValueError(
+                f'a task cannot be cut from {config["type"]}. Use its inner `dataset`.'
+            )
         else:
             root = top_level.get('data_root')
             dataset = DATASETS.build(config, default_args=root and dict(data_root=str(root)))
@@ -40,6 +44,8 @@ class Source:
         self.name: str = dataset.ann_file
         self.pipeline = dataset.pipeline
         self.classes = classes
+        # Such a list knows no class above its highest label, though another split may.
+        self._is_numbered = classes == list(map(str, range(len(classes))))
         self.metainfo = {key: one for key, one in dataset.metainfo.items() if key != 'classes'}
         self._infos: dict[str, list[dict[str, Any]]] = {name: [] for name in classes}
         # Sorted, so that a run does not depend on the order of the list's lines.
@@ -63,14 +69,16 @@ class Source:
 
     def require_any(self, classes: Sequence[str]) -> None:
         """Stop unless all ``classes`` are known, and some have videos."""
-        if unknown := [name for name in classes if name not in self._infos]:
+        unknown = [name for name in classes if name not in self._infos]
+        if unknown and not (self._is_numbered and all(map(str.isdecimal, unknown))):
             raise UserError(f'The data of {self.name} has no class {some(map(repr, unknown))}.')
-        if not any(self._infos[name] for name in classes):
-            raise UserError(f'{self.name} lists no video of {some(map(repr, classes))}.')
+        if not any(map(self._infos.get, classes)):
+            hint = ' Labels count from 0, without gaps.' if self._is_numbered else ''
+            raise UserError(f'{self.name} lists no video of {some(map(repr, classes))}.{hint}')
 
     def require_files(self, classes: Iterable[str]) -> None:
         """Stop if something that the samples of ``classes`` load is not on disk."""
-        infos = [info for name in classes for info in self._infos[name]]
+        infos = [info for name in classes for info in self._infos.get(name, ())]
         if self._own_check is not None:
             self._own_check(infos)
         elif missing := [_path(info) for info in infos if not _exists(info)]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from mmaction.datasets import BaseActionDataset, RawframeDataset, VideoDataset
 
-from mmcil.datasets.catalog import clean_path, distinct
+from mmcil.datasets.catalog import class_names_of, clean_path, distinct
 from mmcil.datasets.text_files import is_label, read_lines
 from mmcil.errors import UserError, require_names
 from mmcil.registry import DATASETS
@@ -91,7 +91,7 @@ def read_stock(
 
 def _names(given: str | Sequence[str] | None) -> list[str]:
     if isinstance(given, str):
-        return distinct((line, line.text) for line in read_lines(Path(given)))
+        return class_names_of(read_lines(Path(given)))
     require_names('class_names', given or [], minimum=0)
     if given and len(set(given)) < len(given):
         raise ValueError('`class_names` has a name twice.')

@@ -30,6 +30,7 @@ class Checkpoint(TypedDict):
     seed: int
     tasks: list[list[str]]  # Each task's classes. As they first appear, they name the labels.
     metainfo: dict[str, Any]  # The training data's, without its classes.
+    held_out: list[dict[str, int]]  # For each task, the size of each video that scores it.
     state_dict: dict[str, torch.Tensor]
     parts: dict[str, Any]  # Each part's state, by its config key.
     steps: list[StepResult]

@@ -1,20 +1,23 @@
 """The videos on which each task is scored. Those of an extended run lie in several places."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
 from mmengine.config import Config
 
 from mmcil.datasets.source import Source
+from mmcil.datasets.stock_lists import is_stock
+from mmcil.engine.checkpoint import Checkpoint
 from mmcil.errors import UserError, config_key, require_choice, some
 from mmcil.runtime.console import warn
 from mmcil.runtime.ranks import on_main_rank
 from mmcil.structures import Sample, Task
 
 _DATA_KEYS = ('data_root', 'class_names')
+_LOADERS = ('val_dataloader', 'test_dataloader')
 
 
 class Videos(NamedTuple):
@@ -26,9 +29,13 @@ def earlier_data(cfg: Mapping[str, Any], tasks: int) -> list[dict[str, Any]]:
     """The config key of that name, for a run that extends this one after so many tasks."""
     earlier = list(cfg.get('earlier_data') or [])
     entry = {key: cfg[key] for key in _DATA_KEYS if key in cfg}
-    for key in ('val_dataloader', 'test_dataloader'):
-        if cfg.get(key):
-            entry[key] = dict(dataset=cfg[key]['dataset'])
+    if is_stock(test := cfg['test_dataloader']['dataset']):
+        entry['data_root'] = test.get('data_root')
+    for key in filter(cfg.get, _LOADERS):
+        entry[key] = dict(dataset=(dataset := dict(cfg[key]['dataset'])))
+        # Named once, so that one override moves it.
+        if dataset.get('data_root') == entry.get('data_root'):
+            dataset.pop('data_root', None)
     return [*earlier, dict(entry, tasks=tasks - sum(one['tasks'] for one in earlier))]
 
 
@@ -36,19 +43,25 @@ class HeldOut:
     """The test list or, for tuning, the validation list, under the test pipeline.
 
     A task is scored on the data that it came with. The run's own must be whole.
-    What ``earlier_data`` names may be gone.
+    What ``earlier_data`` names may be gone, or have given its place to other videos. So only
+    those count that the checkpoint ``stored`` knows.
     """
 
-    def __init__(self, cfg: Config, split: str) -> None:
+    def __init__(self, cfg: Config, split: str, stored: Checkpoint | None) -> None:
         with config_key('train_cfg'):
             require_choice('split', split, 'test', 'val')
         self._own = _source(cfg, split)
+        self._known: list[dict[str, int]] = []
+        if stored and stored['config']['train_cfg'].get('split', 'test') == split:
+            self._known = stored['held_out']
         # For each earlier task: its entry's number, and its data or why there is none.
         self._earlier: list[tuple[int, Source | UserError]] = []
         with config_key('earlier_data'):
             for number, entry in enumerate(cfg.get('earlier_data') or []):
+                if unknown := entry.keys() - {*_DATA_KEYS, *_LOADERS, 'tasks'}:
+                    raise ValueError(f'nothing reads {some(sorted(unknown))}. Try `data_root`.')
                 try:
-                    source: Source | UserError = _source(entry, split)
+                    source: Source | UserError = _earlier_source(entry, split)
                 except UserError as error:
                     source = error
                 self._earlier += [(number, source)] * entry['tasks']
@@ -63,8 +76,8 @@ class HeldOut:
             if isinstance(source, UserError):
                 lack = f'is not scored: {str(source).split(". ")[0].rstrip(".")}'
             elif not (left := len(self._of(task))):
-                lack = f'is not scored: its videos of {source.name} are gone'
-            elif left < (listed := len(source.samples(task.own_classes, task.seen_classes))):
+                lack = f'is not scored: its videos of {source.name} are gone or have changed'
+            elif left < (listed := len(self._remembered(task) or self._listed(task))):
                 lack = (
                     f'is scored on the {left:,} videos that are left of {listed:,} in {source.name}'
                 )
@@ -86,6 +99,14 @@ class HeldOut:
                         f'held-out videos {some(leaked)}.'
                     )
 
+    def sizes(self, tasks: Sequence[Task]) -> list[dict[str, int]]:
+        """A checkpoint's ``held_out``. Videos that are gone stay in it, as they may come back."""
+
+        def measure(task: Task) -> dict[str, int]:
+            return {sample.key: sample.source_size() for sample in self._listed(task)}
+
+        return on_main_rank(lambda: [self._remembered(task) or measure(task) for task in tasks])
+
     def videos(self, tasks: Sequence[Task]) -> Videos:
         found, keys = Videos([], []), set()
         rows: dict[str, int] = {}
@@ -106,13 +127,37 @@ class HeldOut:
     def _source(self, task: Task) -> Any:
         return self._earlier[task.index][1] if task.index < len(self._earlier) else self._own
 
-    def _of(self, task: Task) -> list[Sample]:
+    def _remembered(self, task: Task) -> dict[str, int]:
+        is_known = task.index < min(len(self._earlier), len(self._known))
+        return self._known[task.index] if is_known else {}
+
+    def _listed(self, task: Task) -> list[Sample]:
         if isinstance(source := self._source(task), UserError):
             return []
-        samples = source.samples(task.own_classes, task.seen_classes)
-        if source is self._own:
+        return source.samples(task.own_classes, task.seen_classes)
+
+    def _of(self, task: Task) -> list[Sample]:
+        source, samples, sizes = self._source(task), self._listed(task), self._remembered(task)
+        if source is self._own or not samples:
             return samples
-        return list(compress(samples, on_main_rank(partial(source.on_disk, samples))))
+
+        def are_intact() -> list[bool]:
+            return [
+                is_there and (not sizes or sizes.get(sample.key) == sample.source_size())
+                for sample, is_there in zip(samples, source.on_disk(samples), strict=True)
+            ]
+
+        return list(compress(samples, on_main_rank(are_intact)))
+
+
+def _earlier_source(entry: Mapping[str, Any], split: str) -> Source:
+    """An entry's ``data_root`` is also where the paths of MMAction2's lists start."""
+    root = entry.get('data_root') and os.path.expanduser(entry['data_root'])
+    cfg = dict(entry, data_root=root)
+    for key in filter(entry.get, _LOADERS):
+        if is_stock(dataset := entry[key]['dataset']):
+            cfg[key] = dict(dataset={'data_root': root, **dataset})
+    return _source(cfg, split)
 
 
 def _source(cfg: Mapping[str, Any], split: str) -> Source:

@@ -67,9 +67,9 @@ class TaskIncrementalLoop(EpochLoop):
         with config_key('scenario'):
             scenario = build_part(cfg.scenario, SCENARIOS, Scenario)
         self.data = TrainingData(cfg, scenario)
-        self.scorer = Scorer(cfg, split)
         self.recorder = Recorder(runner, self.method, split, self.data.metainfo)
         self.origin = Origin(runner.folder, base_from, extends, self.data.classes)
+        self.scorer = Scorer(cfg, split, self.origin.latest)
         self.origin.require_same_run(self.recorder.config, runner.seed, self.method.parts)
         with config_key('scenario'):
             self.tasks = self.origin.plan(scenario)
@@ -103,7 +103,8 @@ class TaskIncrementalLoop(EpochLoop):
         self.schedule.check(self.model, self.tasks[-1])
         self.origin.inherit_files()
         committed = self.origin.committed
-        self.recorder.start(committed, bool(self.remaining_tasks))
+        held_out = self.scorer.held_out.sizes(self.tasks)
+        self.recorder.start(committed, bool(self.remaining_tasks), held_out)
         if committed:
             self._restore(committed)
             self.method.tidy(self.runner.folder.path)

@@ -48,11 +48,15 @@ class Recorder:
         self._method = method
         self.config = plain_config(runner.cfg)
         self.steps: list[StepResult] = []
+        self._held_out: list[dict[str, int]] = []
         self._about_run = dict(name=runner.name, seed=runner.seed, split=split)
         self._reported_at = time.monotonic()
 
-    def start(self, committed: Checkpoint | None, has_work: bool) -> None:
+    def start(
+        self, committed: Checkpoint | None, has_work: bool, held_out: list[dict[str, int]]
+    ) -> None:
         """Write the config, and the results that a kill may have come just before."""
+        self._held_out = held_out
         self.steps = list(committed['steps']) if committed else []
         if committed and not has_work:
             # Settings that nothing has run under must not label the results.
@@ -115,6 +119,7 @@ class Recorder:
             seed=runner.seed,
             tasks=[list(task.own_classes) for task in tasks],
             metainfo=self._metainfo,
+            held_out=self._held_out[: len(tasks)],
             state_dict=weights_to_cpu(runner.model.state_dict()),
             parts=self._method.state_dict(),
             steps=self.steps,

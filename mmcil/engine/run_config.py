@@ -6,7 +6,9 @@ from difflib import get_close_matches
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.registry import DefaultScope
 
+from mmcil.datasets.stock_lists import is_stock
 from mmcil.errors import UserError, config_key, require_count
 
 _REQUIRED_KEYS = ('work_dir', 'model', 'scenario', 'train_cfg', 'train_dataloader', 'optim_wrapper')
@@ -25,14 +27,13 @@ _REFUSED_KEYS = dict(
 
 
 def resolve_config(given: Config | dict[str, Any]) -> Config:
-    """A checked copy, with an absolute data root and a seed."""
+    """A checked copy, with absolute paths to its data, and a seed."""
     # MMEngine prints the config three times, and formatting it takes a second each time.
     values = given.to_dict() if isinstance(given, Config) else given
     cfg = Config(deepcopy(values), format_python_code=False)
     _check_keys(cfg)
     cfg.work_dir = str(cfg.work_dir)
-    if cfg.get('data_root') is not None:
-        cfg.data_root = os.path.abspath(os.path.expanduser(str(cfg.data_root)))
+    _anchor_data(cfg)
     # MMAction2's `inference_recognizer` reads this copy, which overrides do not reach.
     if 'pipeline' in (dataset := (cfg.get('test_dataloader') or {}).get('dataset', {})):
         cfg.test_pipeline = dataset.pipeline
@@ -46,6 +47,24 @@ def resolve_config(given: Config | dict[str, Any]) -> Config:
         if cfg.randomness.seed >= 2**32:
             raise ValueError('`seed` must be below 2**32.')
     return cfg
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    return os.path.abspath(os.path.expanduser(str(path)))
+
+
+def _anchor_data(cfg: Config) -> None:
+    """So that later commands find the data from any working directory."""
+    with config_key('earlier_data'):
+        for entry in [cfg, *(cfg.get('earlier_data') or [])]:
+            if entry.get('data_root') is not None:
+                entry['data_root'] = absolute(entry['data_root'])
+            if isinstance(entry.get('class_names'), str | os.PathLike):
+                entry['class_names'] = absolute(entry['class_names'])
+    for key in ('train_dataloader', 'val_dataloader', 'test_dataloader'):
+        with config_key(key), DefaultScope.overwrite_default_scope('mmaction'):
+            if cfg.get(key) and is_stock(dataset := cfg[key]['dataset']):
+                dataset['data_root'] = absolute(dataset.get('data_root') or os.curdir)
 
 
 def _check_keys(cfg: Config) -> None:

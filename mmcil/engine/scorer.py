@@ -7,6 +7,7 @@ import torch
 from mmengine.config import Config
 from mmengine.model import BaseModel
 
+from mmcil.engine.checkpoint import Checkpoint
 from mmcil.engine.dry_run import dry_run
 from mmcil.engine.held_out import HeldOut
 from mmcil.engine.loading import Loaders
@@ -25,8 +26,8 @@ class Evaluation(NamedTuple):
 
 
 class Scorer:
-    def __init__(self, cfg: Config, split: str) -> None:
-        self.held_out = HeldOut(cfg, split)
+    def __init__(self, cfg: Config, split: str, stored: Checkpoint | None) -> None:
+        self.held_out = HeldOut(cfg, split, stored)
         with config_key('test_dataloader'):
             self.loaders = Loaders(cfg.test_dataloader)
         with config_key('test_evaluator'):

@@ -33,12 +33,14 @@ class Budget:
     def keep(self, records: Sequence[Record], classes: int, new: Sequence[Sample]) -> list[Record]:
         """Make room for ``new`` exemplars. A class's old ones are listed best first.
 
-        One that has a new one's key gives way to it, so a video that comes again is held once.
+        A video that comes again is held once. Another of the same name takes nothing from it.
         """
-        share, keys = self.share(classes), {sample.key for sample in new}
+        share = self.share(classes)
+        again = {(sample.key, sample.label, sample.source_size()) for sample in new}
         counts, kept = Counter(sample.label for sample in new), []
         for record in records:
-            if record.key not in keys and counts[record.label] < share:
+            video = (record.key, record.label, record.source_size)
+            if video not in again and counts[record.label] < share:
                 counts[record.label] += 1
                 kept.append(record)
         return kept

@@ -175,7 +175,10 @@ class ExemplarBuffer(MemoryBuffer):
         # Mixup augments in the preprocessor, and so may a user's own.
         is_plain = type(preprocessor) is ActionDataPreprocessor and preprocessor.blending is None
         flags = dict(from_memory=True, is_constant=is_plain and augment is None)
-        return [
-            Sample(record.key, record.label, dict(record=record), pipeline, **flags)
-            for record in self._records
-        ]
+        samples, uses = [], Counter[str]()
+        for record in self._records:
+            # Videos of two data roots may have one name, and a key must be an exemplar's own.
+            uses[record.key] += 1
+            key = record.key if uses[record.key] == 1 else f'{record.key} ({uses[record.key]})'
+            samples.append(Sample(key, record.label, dict(record=record), pipeline, **flags))
+        return samples

@@ -27,6 +27,7 @@ class Record:
     shape: tuple[int, ...]  # [frames, height, width, channels]
     clip_length: int  # The frames that it stands for.
     sha256: str
+    source_size: int = 0  # Tells its video from another of that name.
 
 
 class ShardWriter:

@@ -57,7 +57,10 @@ class Storing:
             new = self._write(context, list(map(self.view, videos)), writer)
         # No rank reads a shard before all have finished theirs.
         barrier()
-        return new, join_shares(moved)
+        return (
+            _with_source_sizes(new, [video.source_size() for video in videos]),
+            _with_source_sizes(join_shares(moved), [one.source_size for one in moving]),
+        )
 
     def _write(
         self, context: TaskContext, videos: Sequence[Sample], writer: ShardWriter
@@ -107,6 +110,10 @@ def _sources(context: TaskContext, batch: Batch) -> list[SourceClip]:
         )
         for sample, clip in zip(batch['data_samples'], clips, strict=True)
     ]
+
+
+def _with_source_sizes(records: Sequence[Record], sizes: Sequence[int]) -> list[Record]:
+    return [replace(one, source_size=size) for one, size in zip(records, sizes, strict=True)]
 
 
 def _whole_share(context: TaskContext, videos: Sequence[Sample]) -> list[SourceClip]:

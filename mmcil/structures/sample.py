@@ -1,3 +1,4 @@
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,11 @@ class Sample:
     pipeline: Callable[[dict[str, Any]], dict[str, Any]]
     from_memory: bool = False
     is_constant: bool = False
+
+    def source_size(self) -> int:
+        """Tells videos of one name apart: a file's bytes, or a folder's frames. Else 0."""
+        path = self.info.get('filename', '')
+        return os.path.getsize(path) if os.path.isfile(path) else self.info.get('total_frames', 0)
 
     def load(self) -> dict[str, Any]:
         """Run the pipeline. ``key`` and both flags join the data sample's meta info."""

@@ -157,6 +157,54 @@ def test_a_known_class_gets_more_data_and_no_second_output(first, videos, tmp_pa
     assert last['memory_bytes'] == sum(map(len, files(tmp_path / 'run/memory').values()))
 
 
+def test_other_videos_under_old_names_take_no_exemplars_place(roots, tmp_path):
+    known = TASKS[0][1]
+    train_tiny(roots[0], tmp_path / 'first', ONE_TASK | {'memory.per_class': 6})
+    root = root_of(roots[0] / 'videos', [known], tmp_path)
+    for number, path in enumerate(sorted((root / 'videos' / known).iterdir())):
+        write_video(path, known, 100 + number)
+    extend(tmp_path / 'first', data_root=root, work_dir=tmp_path / 'run', cfg_options=hook('Watch'))
+    records = checkpoint(tmp_path / 'run', 1)['parts']['memory']['records']
+    assert sorted(Counter(one['key'] for one in records if one['label'] == 1).values()) == [2] * 3
+
+    Watch.seen.clear()
+    flags = dict(data_root=roots[1], work_dir=tmp_path / 'third', cfg_options=hook('Watch'))
+    extend(tmp_path / 'run', **flags)
+    replayed = {key for one in Watch.seen for key, label, _ in one['samples'] if label == 1}
+    assert len(replayed) == 6
+
+
+def test_videos_that_took_an_old_ones_place_do_not_score_its_task(videos, roots, tmp_path, capsys):
+    old = root_of(videos, TASKS[0], tmp_path / 'old')
+    train_tiny(old, tmp_path / 'first', ONE_TASK)
+    listed = (old / 'test.txt').read_text().split()[::2]
+    write_video(old / 'videos' / listed[0], TASKS[0][0], 100)
+    (old / 'videos' / listed[1]).write_bytes(b'')
+    with (old / 'test.txt').open('a') as file:
+        file.write((old / 'train.txt').read_text())
+    found = extend(tmp_path / 'first', data_root=roots[1], work_dir=tmp_path / 'second')
+    assert found['steps'][-1]['videos'] == score(tmp_path / 'second')['videos'] == [2, 4]
+    assert 'scored on the 2 videos that are left of 4' in capsys.readouterr().out
+
+
+def test_a_name_that_is_spelled_otherwise(videos, tmp_path, capsys):
+    """macOS writes an accent as a character of its own."""
+    for name, folders in dict(old=['caf\xe9', 'run up'], new=['cafe\u0301', 'Run_up']).items():
+        for source, folder in zip(TASKS[0], folders, strict=True):
+            shutil.copytree(videos / source, tmp_path / name / folder)
+        prepare('folder', tmp_path / name, tmp_path / f'{name} root')
+    train_tiny(tmp_path / 'old root', tmp_path / 'first', ONE_TASK)
+    found = extend(tmp_path / 'first', data_root=tmp_path / 'new root', work_dir=tmp_path / 'run')
+    assert found['steps'][-1]['classes'] == ['Run_up']
+    assert "'Run_up' becomes a new class beside 'run up'" in capsys.readouterr().out
+
+
+def test_a_checkpoint_whose_memory_was_thinned_since_says_so(data_root, roots, tmp_path):
+    train_tiny(data_root, tmp_path / 'run', {'scenario.tasks': TASKS[:2], 'memory.total': 4})
+    with pytest.raises(UserError, match='Extend the last task'):
+        extend(tmp_path / 'run/task_0.pth', data_root=roots[2], work_dir=tmp_path / 'new')
+
+
 @pytest.mark.parametrize('method', ['framemaker', 'icarl', 'ucir', 'podnet', 'tcd', 'lwm'])
 def test_a_task_may_bring_no_new_class(method, roots, more_of_a_known_class, tmp_path):
     cfg, theirs = tiny_config(ONE_TASK), load_config(f'{method}/tsm_r18_jhmdb')
@@ -188,11 +236,15 @@ def test_data_that_comes_again_is_held_and_scored_once(first, roots, tmp_path, c
     assert 'task 0 will score too high: the new data trains on' in capsys.readouterr().out
 
 
-def test_mistakes_are_named_and_leave_the_folder_free(first, roots, caption_root, tmp_path):
+def test_mistakes_are_named_and_leave_the_folder_free(
+    first, in_one_run, roots, caption_root, tmp_path
+):
     alone = shutil.copy(first / 'task_0.pth', tmp_path)
     good = dict(run=first, data_root=roots[1], work_dir=tmp_path / 'run')
     for change, message in [
         (dict(work_dir=first, resume=True), 'Choose another folder as --work-dir'),
+        (dict(work_dir=in_one_run, resume=True), 'holds a run that does not extend'),
+        (dict(cfg_options={'earlier_data.0.root': 'x'}), 'nothing reads root'),
         (dict(run=tmp_path / 'absent'), 'There is no file or folder'),
         (dict(run=first / 'last_epoch.pth'), 'from the middle of a task'),
         (dict(run=alone), 'A run needs its whole memory folder'),

@@ -1,20 +1,22 @@
 """MMAction2's configs and lists under our loop."""
 
 import json
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from mmaction.apis import inference_recognizer, init_recognizer
 from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 
-from mmcil.apis import extend, predict, score, train
+from mmcil.apis import UserError, extend, predict, score, train
 from mmcil.engine.tsm_policy import restate_tsm_policy
 from mmcil.registry import MODELS
 from mmcil.runtime.tensor_files import read_weights
 from tests.support import stock
 from tests.support.launching import run
-from tests.support.runs import assert_same_run, checkpoint, files, results
+from tests.support.runs import assert_equal_weights, checkpoint, files, results, untimed_steps
 
 
 def test_the_manual_lists_five_models_and_adds_at_most_ten_lines():
@@ -49,16 +51,57 @@ def on_frames(data_root, tmp_path_factory):
 def test_frame_folders_give_the_run_of_their_videos(on_frames, data_root, tmp_path):
     cfg = stock.use_video_lists(stock.incremental_config(tmp_path, 'TSN'), data_root)
     train(cfg, work_dir=tmp_path / 'run')
-    assert_same_run(on_frames, tmp_path / 'run')
+    runs = (on_frames, tmp_path / 'run')
+    assert_equal_weights(*(checkpoint(one, 1)['state_dict'] for one in runs))
+    assert files(on_frames / 'memory') == files(tmp_path / 'run/memory')
+    assert untimed_steps(on_frames) == untimed_steps(tmp_path / 'run')
     assert results(on_frames)['steps'][0]['classes'] == ['0', '1']
 
 
-def test_a_run_on_frames_predicts_and_extends_on_videos(on_frames, data_root, tmp_path):
+def test_a_run_on_frames_predicts_and_extends_on_videos(on_frames, data_root, tmp_path, capsys):
     saved = json.loads(files(on_frames)['predictions/task_1.json'])['predictions']
     found = predict(on_frames, [data_root / 'videos' / path for path in saved])
     assert [one.label for one in found] == [one['cnn'] for one in saved.values()]
     last = extend(on_frames, data_root=data_root, work_dir=tmp_path)['steps'][-1]
     assert (len(last['classes']), last['videos']) == (6, [4, 4, 12])
+    assert 'knows its classes by number' in capsys.readouterr().out
+
+
+def test_relative_lists_are_found_from_elsewhere_and_can_move(data_root, tmp_path, monkeypatch):
+    shutil.copytree(data_root, tmp_path / 'here/lists')
+    monkeypatch.chdir(tmp_path / 'here')
+    cfg = stock.use_video_lists(stock.incremental_config(tmp_path, 'TSN'), Path('lists'))
+    cfg.class_names = data_root / 'classes.txt'
+    train(cfg, work_dir=tmp_path / 'first')
+    monkeypatch.chdir(tmp_path)
+    found = extend('first', data_root=data_root, work_dir='second')
+    assert found['steps'][-1]['videos'] == [4, 4, 12]
+    Path('here').rename('there')
+    assert score('second')['videos'] == [0, 0, 12]
+    assert score('second', cfg_options={'earlier_data.0.data_root': 'there'})['videos'] == [
+        4,
+        4,
+        12,
+    ]
+
+
+def test_a_test_list_may_lack_the_highest_label(data_root, tmp_path):
+    cfg = stock.use_video_lists(stock.incremental_config(tmp_path, 'TSN'), data_root)
+    lines = (data_root / 'test.txt').read_text().splitlines()
+    (tmp_path / 'test.txt').write_text('\n'.join(one for one in lines if int(one[-1]) < 3))
+    cfg.test_dataloader.dataset.ann_file = str(tmp_path / 'test.txt')
+    assert train(cfg, work_dir=tmp_path / 'run')['steps'][-1]['videos'] == [4, 2]
+
+
+def test_what_cannot_be_made_incremental_is_named(data_root, tmp_path):
+    cfg = stock.use_video_lists(stock.incremental_config(tmp_path, 'TSN'), data_root)
+    cfg.model.backbone.out_indices = (0, 1)
+    with pytest.raises(UserError, match='The backbone gives several tensors'):
+        train(cfg, work_dir=tmp_path / 'run')
+    loader = cfg.train_dataloader
+    loader.dataset = dict(type='RepeatDataset', times=2, dataset=loader.dataset)
+    with pytest.raises(UserError, match='Use its inner `dataset`'):
+        train(cfg, work_dir=tmp_path / 'run')
 
 
 def test_a_data_root_replaces_the_lists(data_root, tmp_path):

@@ -66,6 +66,11 @@ class IncrementalHead(BaseHead, TaskAware):
         return pooled.unflatten(0, (len(maps) // num_segs, -1))
 
     def forward(self, x: Tensor, num_segs: int = 1, **kwargs: Any) -> Tensor:
+        if not isinstance(x, Tensor):
+            raise UserError(
+                'The backbone gives several tensors, as SlowFast and MViT do. '
+                '`model.cls_head` needs one.'
+            )
         with torch.autocast(x.device.type, enabled=False):
             return self.classify(self.dropout(self.frame_features(x, num_segs)).mean(dim=1))
 
