@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet
+# Most modules are never imported, and compiling them all is slow.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 
 .PHONY: install demo test test-all lint
 

@@ -142,6 +142,7 @@ def test_ucir_moves_new_rows_and_no_old_one(data_root, tmp_path):
     assert 0 < protected < 1
 
 
+@pytest.mark.slow
 def test_every_ablation_runs_two_tasks_and_stores_something_of_its_own(
     data_root, finished_run, tmp_path
 ):

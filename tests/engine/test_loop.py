@@ -88,6 +88,7 @@ def test_an_epoch_is_the_tasks_videos_and_the_memory_under_a_fresh_schedule(data
         assert ('pod.loss_spatial' in seen['losses']) == has_exemplar
 
 
+@pytest.mark.slow
 def test_workers_and_the_order_of_lines_change_nothing(own_root, finished_run):
     lines = (own_root / 'train.txt').read_text().splitlines()
     (own_root / 'train.txt').write_text('\n'.join(reversed(lines)))

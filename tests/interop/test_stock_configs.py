@@ -128,6 +128,7 @@ def test_the_restated_tsm_policy_is_the_stock_one(fc_lr5):
     assert policy() == theirs
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_mmaction2_trained_is_the_base_task(data_root, tmp_path):
     path = stock.MMACTION / 'configs/recognition' / stock.BASES['TSM']
     cfg = stock.use_video_lists(stock.shrunk(Config.fromfile(path), 'TSM'), data_root)

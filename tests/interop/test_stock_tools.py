@@ -15,6 +15,7 @@ from tests.support.stock import MMACTION
 TRAIN = MMACTION / 'tools/train.py'
 
 
+@pytest.mark.slow
 def test_its_train_script_and_mim_give_our_run(data_root, finished_run, tmp_path):
     """The first stops after one task, and the second resumes it."""
     flags = ['--work-dir', tmp_path, '--cfg-options', f'data_root={data_root}']

@@ -99,6 +99,7 @@ def test_captioning_ranks_agree_with_each_other_and_with_one_process(
     torch.testing.assert_close(one, two)
 
 
+@pytest.mark.slow
 def test_killed_captioning_ranks_resume_bit_for_bit(two_captioning_ranks, caption_root, tmp_path):
     stop = dict(type='mmcil.StopAtIteration', iteration=3, kill=True)
     config = config_with_hook(tmp_path, TINY_CAPTIONING, **stop)
@@ -108,7 +109,8 @@ def test_killed_captioning_ranks_resume_bit_for_bit(two_captioning_ranks, captio
     assert_same_run(tmp_path / 'run', two_captioning_ranks)
 
 
-@pytest.mark.parametrize('prompt', ['shared', pytest.param('class', marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize('prompt', ['shared', 'class'])
 def test_ranks_share_prompts_importance_and_a_shrinking_memory(
     watched, data_root, finished_run, tmp_path, prompt
 ):
@@ -129,6 +131,7 @@ def test_ranks_share_prompts_importance_and_a_shrinking_memory(
     torch.testing.assert_close(*means, atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_ranks_share_an_extraction(caption_root, tmp_path):
     ignore = shutil.ignore_patterns('features')
     one, two = (shutil.copytree(caption_root, tmp_path / n, True, ignore) for n in 'ab')
@@ -145,6 +148,7 @@ def test_ranks_end_each_task_with_equal_weights_and_memory(two_ranks):
     assert len(files(two_ranks / 'memory')) == 6
 
 
+@pytest.mark.slow
 def test_ranks_fill_the_frame_cache_as_one_process_does(data_root, tmp_path):
     options = ['--cfg-options', 'scenario.max_tasks=1', f'frame_cache.folder={tmp_path}/two']
     output = run(*training(TINY, 2, data_root, tmp_path / 'run', *options))
@@ -167,6 +171,7 @@ def test_a_killed_run_resumes_on_another_number_of_ranks(killed, data_root, tmp_
     assert steps[2]['memory_bytes'] == sum(map(len, files(folder / 'memory').values())) == 12 * 3072
 
 
+@pytest.mark.slow
 def test_two_nodes_equal_two_ranks_on_one(two_ranks, data_root, tmp_path):
     group = dict(NNODES='2', MASTER_ADDR='127.0.0.1', PORT=free_port(), GLOO_SOCKET_IFNAME='lo')
     command = training(TINY, 1, data_root, tmp_path)
@@ -175,6 +180,7 @@ def test_two_nodes_equal_two_ranks_on_one(two_ranks, data_root, tmp_path):
     assert_same_run(tmp_path, two_ranks)
 
 
+@pytest.mark.slow
 def test_two_ranks_score_as_one_does(finished_run, data_root):
     path = finished_run / 'task_2.pth'
     output = run('bash', 'tools/dist_test.sh', TINY, path, 2, '--data-root', data_root)
@@ -261,6 +267,7 @@ def test_one_gpu_over_nccl(request, tmp_path, flags, config, root, metric):
     assert len(score(tmp_path)['per_task'][metric]) == 3
 
 
+@pytest.mark.slow
 def test_two_ranks_extend_and_predict(two_ranks, videos, tmp_path):
     """Task 2 of the unbroken run, with its classes in that run's order, is the new data."""
     classes = checkpoint(two_ranks, 2)['tasks'][2]
