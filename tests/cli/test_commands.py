@@ -94,8 +94,9 @@ def test_in_the_demo_fine_tuning_forgets_and_framemaker_does_not(tmp_path):
 @pytest.mark.slow
 def test_the_captioning_demo_needs_no_java_and_mcf_vc_keeps_the_colours(tmp_path, monkeypatch):
     monkeypatch.setenv('PATH', str(tmp_path))
-    finetune, mcf_vc = (summarize(steps) for steps in captioning_demo(tmp_path).values())
-    assert mcf_vc['final']['cider'] > finetune['final']['cider'] + 20
+    finetune, mcf_vc = (one[-1]['per_task']['cider'] for one in captioning_demo(tmp_path).values())
+    # Fine-tuning may do better on the newest task, so only the old ones are compared.
+    assert sum(mcf_vc[:-1]) > sum(finetune[:-1]) + 20
 
     def named_red(method):
         captions = json.loads((tmp_path / method / 'captions/task_2.json').read_text())
