@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.registry import DefaultScope
 
 import mmcil.plugins  # noqa: F401
 from mmcil.apis.extraction import extract
@@ -51,9 +50,11 @@ def extend(
     extension_checks.require_own_folder(trained, Path(work_dir), resume)
     extension_checks.warn_of_second_outputs(trained.tasks[-1].seen_classes, read_classes(root))
     if trained.reads_features != (root / caption_file.NAME).exists():
-        kinds = ('classifies', 'captions') if trained.reads_features else ('captions', 'classifies')
+        does, suits = (
+            ('captions', 'classifies') if trained.reads_features else ('classifies', 'captions')
+        )
         raise UserError(
-            f'{trained.path} {kinds[1]} videos, and {root} is data for a model that {kinds[0]}.'
+            f'{trained.path} {does} videos, and {root} is data for a model that {suits}.'
         )
     cfg = _extension_config(trained, root, trust)
     apply_options(cfg, cfg_options or {})
@@ -65,8 +66,7 @@ def extend(
 
 def _extension_config(trained: Trained, root: Path, trust: bool) -> Config:
     cfg = training_config(trained.config, trust)
-    with DefaultScope.overwrite_default_scope('mmaction'):
-        cfg.earlier_data = earlier_data(cfg.to_dict(), len(trained.tasks))
+    cfg.earlier_data = earlier_data(cfg.to_dict(), len(trained.tasks))
     cfg.scenario = dict(type='mmcil.Extension', earlier=trained.checkpoint['tasks'])
     cfg.train_cfg.extends = str(trained.path)
     cfg.train_cfg.pop('base_from', None)

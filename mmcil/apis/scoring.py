@@ -10,7 +10,7 @@ from mmcil.config_files import apply_options, import_custom_modules, load_config
 from mmcil.datasets.rerooting import move_to_root
 from mmcil.engine.run_config import absolute
 from mmcil.engine.scorer import Scorer
-from mmcil.engine.stored_config import scoring_config, vetted
+from mmcil.engine.stored_config import scoring_config, split_of, vetted
 from mmcil.engine.trained import Trained
 from mmcil.evaluation.results import Scores
 from mmcil.runtime.ranks import join_group
@@ -50,7 +50,7 @@ def score(
             move_to_root(cfg, absolute(data_root))
         apply_options(cfg, cfg_options or {})
         import_custom_modules(cfg.get('custom_imports'))
-        scorer = Scorer(cfg, split or stored['train_cfg'].get('split', 'test'), trained.checkpoint)
+        scorer = Scorer(cfg, split or split_of(stored), trained.checkpoint)
         model = trained.build_model(cfg)
     scorer.check(model, trained.tasks)
     return scorer.score(model, trained.tasks).scores

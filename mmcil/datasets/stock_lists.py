@@ -26,8 +26,9 @@ class _Videos(VideoDataset):
         for line in read_lines(Path(self.ann_file)):
             expected = f'a path and a label, as in `wave/01.mp4{self.delimiter}0`'
             name, label = line.split_label(expected, self.delimiter.strip() or None)
-            path = os.path.join(self.data_prefix['video'] or '', clean_path(name))
-            infos.append(dict(key=clean_path(name), filename=path, label=label, line=line))
+            key = clean_path(name)
+            path = os.path.join(self.data_prefix['video'] or '', key)
+            infos.append(dict(key=key, filename=path, label=label, line=line))
         return _without_lines(infos)
 
 
@@ -42,8 +43,9 @@ class _Frames(RawframeDataset):
                     f'expected a folder, {", ".join(fields)}; found {line.text[:200]!r}.'
                 )
             info: dict[str, Any] = dict(zip(fields, map(int, numbers), strict=True))
-            key = clean_path(name) + (f'#{info["offset"]}' if self.with_offset else '')
-            folder = os.path.join(self.data_prefix['img'] or '', clean_path(name))
+            path = clean_path(name)
+            key = path + (f'#{info["offset"]}' if self.with_offset else '')
+            folder = os.path.join(self.data_prefix['img'] or '', path)
             infos.append(dict(info, key=key, frame_dir=folder, line=line))
         return _without_lines(infos)
 

@@ -11,6 +11,7 @@ from mmengine.config import Config
 from mmcil.datasets.source import Source
 from mmcil.datasets.stock_lists import is_stock
 from mmcil.engine.checkpoint import Checkpoint
+from mmcil.engine.stored_config import split_of
 from mmcil.errors import UserError, config_key, require_choice, some
 from mmcil.runtime.console import warn
 from mmcil.runtime.ranks import on_main_rank
@@ -52,7 +53,7 @@ class HeldOut:
             require_choice('split', split, 'test', 'val')
         self._own = _source(cfg, split)
         self._known: list[dict[str, int]] = []
-        if stored and stored['config']['train_cfg'].get('split', 'test') == split:
+        if stored and split_of(stored['config']) == split:
             self._known = stored['held_out']
         # For each earlier task: its entry's number, and its data or why there is none.
         self._earlier: list[tuple[int, Source | UserError]] = []

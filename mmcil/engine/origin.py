@@ -9,7 +9,7 @@ from mmengine.model import BaseModel
 
 from mmcil.engine.base_task import BaseTask, read_base_task
 from mmcil.engine.checkpoint import Checkpoint, load_checkpoint
-from mmcil.engine.stored_config import changed_keys, without_weights
+from mmcil.engine.stored_config import changed_keys, split_of, without_weights
 from mmcil.errors import UserError, some
 from mmcil.models.weights import load_weights
 from mmcil.runtime.console import warn
@@ -93,7 +93,7 @@ class Origin:
         if is_new:
             return
         stored = self.latest['config']
-        splits = [one['train_cfg'].get('split', 'test') for one in (stored, config)]
+        splits = split_of(stored), split_of(config)
         for flag, old, new in (('--seed', self.latest['seed'], seed), ('--split', *splits)):
             if old != new:
                 raise UserError(f'{self._folder.path} was started with {flag} {old}. Resume it so.')

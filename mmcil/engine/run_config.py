@@ -6,7 +6,6 @@ from difflib import get_close_matches
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.registry import DefaultScope
 
 from mmcil.datasets.stock_lists import is_stock
 from mmcil.errors import UserError, config_key, require_count
@@ -62,7 +61,7 @@ def _anchor_data(cfg: Config) -> None:
             if isinstance(entry.get('class_names'), str | os.PathLike):
                 entry['class_names'] = absolute(entry['class_names'])
     for key in ('train_dataloader', 'val_dataloader', 'test_dataloader'):
-        with config_key(key), DefaultScope.overwrite_default_scope('mmaction'):
+        with config_key(key):
             if cfg.get(key) and is_stock(dataset := cfg[key]['dataset']):
                 dataset['data_root'] = absolute(dataset.get('data_root') or os.curdir)
 

@@ -36,6 +36,11 @@ def plain_config(cfg: Config) -> dict[str, Any]:
     return plain
 
 
+def split_of(config: Mapping[str, Any]) -> str:
+    """The list that a run is scored on."""
+    return config['train_cfg'].get('split', 'test')
+
+
 def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     before, after = dict(_leaves(old)), dict(_leaves(new))
     return [key for key in {**before, **after} if before.get(key, ...) != after.get(key, ...)]
