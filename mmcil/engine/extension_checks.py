@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmcil.engine.checkpoint import load_checkpoint
+from mmcil.engine.checkpoint import Checkpoint, load_checkpoint
 from mmcil.engine.trained import Trained
 from mmcil.errors import UserError, some
 from mmcil.runtime.console import warn
@@ -11,20 +11,23 @@ from mmcil.runtime.run_folder import RunFolder
 
 
 def require_own_folder(earlier: Trained, work_dir: Path, resume: bool) -> None:
-    """Only an extension of ``earlier`` may be resumed. It has that run's steps, times and all."""
+    """Only an extension of ``earlier`` may be resumed."""
     if work_dir.resolve() == earlier.path.parent.resolve():
         raise UserError('The earlier run is left as it is. Choose another folder as --work-dir.')
-    folder, steps = RunFolder(work_dir), earlier.checkpoint['steps']
+    folder = RunFolder(work_dir)
     latest = folder.last_task_checkpoint() or folder.epoch_checkpoint
-    # As text, because a score may be NaN.
-    if (
-        resume
-        and latest.exists()
-        and str(load_checkpoint(latest)['steps'][: len(steps)]) != str(steps)
-    ):
+    if resume and latest.exists() and not _extends(load_checkpoint(latest), earlier.checkpoint):
         raise UserError(
             f'{work_dir} holds a run that does not extend {earlier.path}. Choose a new --work-dir.'
         )
+
+
+def _extends(run: Checkpoint, earlier: Checkpoint) -> bool:
+    """Equal steps alone prove nothing: a run that repeats another may match it, times and all."""
+    steps = earlier['steps']
+    # As text, because a score may be NaN.
+    has_its_steps = str(run['steps'][: len(steps)]) == str(steps)
+    return has_its_steps and run['config']['scenario'].get('earlier') == earlier['tasks']
 
 
 def require_memory(earlier: Trained) -> None:

@@ -236,6 +236,12 @@ def test_data_that_comes_again_is_held_and_scored_once(first, roots, tmp_path, c
     assert 'task 0 will score too high: the new data trains on' in capsys.readouterr().out
 
 
+def test_a_run_with_the_same_steps_is_not_taken_for_an_extension(first, roots, tmp_path):
+    twin = shutil.copytree(first, tmp_path / 'twin')
+    with pytest.raises(UserError, match='holds a run that does not extend'):
+        extend(first, data_root=roots[1], work_dir=twin, resume=True)
+
+
 def test_mistakes_are_named_and_leave_the_folder_free(
     first, in_one_run, roots, caption_root, tmp_path
 ):
