@@ -87,7 +87,8 @@ def apply_options(cfg: 'Config', options: Mapping[str, Any]) -> None:
                 f'Change `{".".join([loader, "dataset.pipeline", *rest])}`.'
             )
         with config_key(key):
-            cfg.merge_from_dict({key: value})
+            # A copy, since merging takes `_delete_` out of it.
+            cfg.merge_from_dict({key: deepcopy(value)})
 
 
 def import_custom_modules(custom_imports: Mapping[str, Any] | None) -> None:

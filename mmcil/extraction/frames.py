@@ -13,7 +13,7 @@ class FrameExtractor(Extractor):
 
     Args:
         model: A timm name, such as ``resnet101.tv_in1k``.
-        pretrained: True for its weights on Hugging Face, a file, or None for random ones.
+        pretrained: True for timm's own weights, a Hugging Face repository, a file, or None.
         rows: Frames in a video.
         size: Pixels a side, in place of the model's own.
     """

@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
+from mmcil.errors import UserError
+from mmcil.memory.codecs import Codec, RawCodec
+from mmcil.memory.fidelity import as_stored
 from mmcil.memory.frozen_recognizer import FrozenRecognizer
 from mmcil.structures import Part, Sample, TaskContext
 
@@ -18,7 +21,7 @@ class MemoryBuffer(Part, ABC):
     @property
     @abstractmethod
     def memory_bytes(self) -> int:
-        """The bytes that it holds on disk."""
+        """The bytes that it holds, in its files or in the checkpoint."""
 
     @abstractmethod
     def replay(self, context: TaskContext) -> list[Sample]:
@@ -32,6 +35,14 @@ class MemoryBuffer(Part, ABC):
 
     def tidy(self, work_dir: Path) -> None:
         """Runs on every rank once its state is in a checkpoint. Only now may it delete files."""
+
+
+def require_memory_format(state: dict[str, Any], version: int, key: str) -> None:
+    """Stop unless ``state`` is that of a buffer which stores ``key``, in this ``version``."""
+    if key not in state:
+        raise UserError('The run has another kind of memory. Give it its own `memory.type`.')
+    if (found := state.get('format_version')) != version:
+        raise UserError(f'The memory has format version {found!r}. Upgrade mmcil to read it.')
 
 
 class ExemplarSampler(ABC):
@@ -51,12 +62,20 @@ class SourceClip:
         label: Its class's row, as a scalar.
         clip: ``[T, 3, H, W]``, as the model sees the video.
         frames: Those to condense from: the clip's, unless the memory has ``source_frames``.
+        codec: What the result will be stored with.
+        seed: For random draws that are the same in any batch and on any rank.
     """
 
     key: str
     label: Tensor
     clip: Tensor
     frames: Tensor
+    codec: Codec = field(default_factory=RawCodec)
+    seed: int = 0
+
+    def as_stored(self, frames: Tensor) -> Tensor:
+        """``[F, 3, H, W]`` pixels as replay would get them. Gradients pass straight through."""
+        return as_stored(frames, self.codec)
 
 
 @dataclass(frozen=True)
@@ -82,6 +101,7 @@ class Condenser(ABC):
     def clips_per_call(self) -> int | None:
         """How many clips ``condense`` gets at most.
 
+        A resumed run skips the calls that had finished, so they must not change ``state_dict``.
         With None, every rank calls it once a task with its whole share, which may be empty.
         """
         return 8

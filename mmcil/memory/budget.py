@@ -1,55 +1,99 @@
+"""How much of each class a memory holds, and what gives way to new exemplars."""
+
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
 
 from mmcil.errors import UserError, require_count
 from mmcil.memory.shards import Record
-from mmcil.structures import Sample
+
+
+class Share(NamedTuple):
+    """A number of exemplars, and of bytes. Either may be infinite."""
+
+    exemplars: float
+    size: float
 
 
 @dataclass(frozen=True)
 class Budget:
-    """How many exemplars a memory holds at most: of each class, in total, or both."""
+    """The limits of a memory. All that are given hold."""
 
-    per_class: int | None
-    total: int | None
+    per_class: int | None = None
+    total: int | None = None
+    bytes_per_class: int | None = None
+    total_bytes: int | None = None
 
     def __post_init__(self) -> None:
-        if self.per_class is None and self.total is None:
-            raise ValueError('it needs a budget: `per_class`, `total` or both.')
-        for name, count in vars(self).items():
-            if count is not None:
-                require_count(name, count)
+        limits = {name: limit for name, limit in vars(self).items() if limit is not None}
+        if not limits:
+            raise ValueError(
+                'it needs a budget: `per_class`, `total`, `bytes_per_class` or `total_bytes`.'
+            )
+        for name, limit in limits.items():
+            require_count(name, limit)
 
-    def share(self, classes: int) -> int:
-        """The exemplars that each of so many classes may have."""
+    def share(self, classes: int) -> Share:
+        """What each of so many classes may have."""
         if self.total is not None and self.total < classes:
             raise UserError(
                 f'`memory.total` is {self.total}, which leaves some of the {classes} classes '
                 f'without an exemplar. Raise it to {classes} or more.'
             )
-        return min(filter(None, [self.per_class, (self.total or 0) // classes]))
+        return Share(
+            min(self.per_class or inf, self.total // classes if self.total else inf),
+            min(
+                self.bytes_per_class or inf,
+                self.total_bytes // classes if self.total_bytes else inf,
+            ),
+        )
 
-    def keep(self, records: Sequence[Record], classes: int, new: Sequence[Sample]) -> list[Record]:
-        """Make room for ``new`` exemplars. A class's old ones are listed best first.
+    def require_fit(self, size: int, classes: int) -> None:
+        """Stop if one of so many classes could not keep even one exemplar of ``size`` bytes."""
+        for name, needed in dict(bytes_per_class=size, total_bytes=size * classes).items():
+            if (limit := getattr(self, name) or inf) < needed:
+                raise UserError(
+                    f'`memory.{name}` is {limit:,}, but an exemplar takes {size:,} bytes, and each '
+                    f'of the {classes} classes needs one. Raise it above {needed:,}, or make '
+                    'exemplars smaller with `memory.codec` or `memory.condenser`.'
+                )
+
+    def keep(self, old: Sequence[Record], classes: int, new: Sequence[Record]) -> list[Record]:
+        """Those of ``old`` that fit beside ``new``. A class's are listed best first.
 
         A video that comes again is held once. Another of the same name takes nothing from it.
         """
         share = self.share(classes)
-        again = {(sample.key, sample.label, sample.source_size()) for sample in new}
-        counts, kept = Counter(sample.label for sample in new), []
-        for record in records:
-            video = (record.key, record.label, record.source_size)
-            if video not in again and counts[record.label] < share:
-                counts[record.label] += 1
+        again = set(map(_video_of, new))
+        counts, sizes, kept = Counter[int](), Counter[int](), []
+        for record in [*new, *(one for one in old if _video_of(one) not in again)]:
+            counts[record.label] += 1
+            sizes[record.label] += record.size
+            if counts[record.label] <= share.exemplars and sizes[record.label] <= share.size:
                 kept.append(record)
-        return kept
+        return kept[len(new) :]
 
 
-def new_picks(share: int, held: int, videos_before: int, videos_now: int) -> int:
-    """How many of a class's new videos to keep.
+def room_for_new(
+    share: Share, held: Sequence[Record], videos_before: int, videos_now: int
+) -> Share:
+    """How much a class's new videos get of its share.
 
-    They fill what is free of its share, or take their part of it among all its videos so far.
+    They fill what is free of it, or take their part of it among all the class's videos so far.
     """
-    in_proportion = round(share * videos_now / (videos_before + videos_now))
-    return min(max(share - held, in_proportion, 1), videos_now)
+
+    def room(limit: float, used: int) -> float:
+        if limit == inf:
+            return inf
+        return max(limit - used, round(limit * videos_now / (videos_before + videos_now)), 1)
+
+    return Share(
+        min(room(share.exemplars, len(held)), videos_now),
+        room(share.size, sum(record.size for record in held)),
+    )
+
+
+def _video_of(record: Record) -> tuple[str, int, int]:
+    return record.key, record.label, record.source_size

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mmcil.errors import require_amount, require_choice, require_count
 from mmcil.memory.condensing_loss import CondensingLoss
-from mmcil.memory.fidelity import feature_errors, to_pixels
+from mmcil.memory.fidelity import as_stored, feature_errors
 from mmcil.memory.frame_draft import FrameDraft
 from mmcil.memory.frozen_recognizer import FrozenRecognizer
 from mmcil.runtime.console import advance, track
@@ -55,12 +55,18 @@ class DraftFitting:
         while batch := [*batch, *islice(waiting, self.batch_size - len(batch))]:
             for _ in range(_ROUND):
                 if busy := [adam for adam in batch if adam.steps < end]:
-                    scaler.scale(self.loss([adam.drafts[0] for adam in busy], model)).backward()
+                    scaler.scale(
+                        self._noted_loss([adam.drafts[0] for adam in busy], model)
+                    ).backward()
                     for adam in busy:
                         adam.step(scaler)
                     scaler.update()
                     advance(len(busy) / (len(drafts) * end))
             batch = self._not_good_enough([adam for adam in batch if adam.steps < end], model)
+        if learns_prompt and end and not drafts[0].codec.is_lossless:
+            with torch.no_grad():
+                for start in range(0, len(drafts), self.batch_size):
+                    self._noted_loss(drafts[start : start + self.batch_size], model)
 
     def fit_together(
         self, drafts: Sequence[FrameDraft], prompts: Sequence[Tensor], model: FrozenRecognizer
@@ -80,12 +86,18 @@ class DraftFitting:
             adam.step(scaler)
             scaler.update()
 
+    def _noted_loss(self, drafts: Sequence[FrameDraft], model: FrozenRecognizer) -> Tensor:
+        of_mixes, of_frames = self.loss.terms(drafts, model)
+        for draft, loss in zip(drafts, of_frames, strict=self.loss.reads_prompt):
+            draft.note(loss)
+        return of_mixes.sum() + of_frames.sum()
+
     @torch.no_grad()
     def _not_good_enough(self, batch: list['_Adam'], model: FrozenRecognizer) -> list['_Adam']:
         if self.target_error is None or not batch:
             return batch
         drafts = [adam.drafts[0] for adam in batch]
-        stored = to_pixels(torch.stack([draft.frame() for draft in drafts])).float()
+        stored = torch.stack([as_stored(draft.frame(), draft.codec) for draft in drafts])
         features = model.features(stored, length=drafts[0].length)
         errors = feature_errors(features, torch.stack([draft.target for draft in drafts])).tolist()
         return [one for one, error in zip(batch, errors, strict=True) if error > self.target_error]

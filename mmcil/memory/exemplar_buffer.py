@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from mmaction.models import ActionDataPreprocessor
 from mmengine.dataset import Compose
@@ -11,16 +12,21 @@ from torch import Tensor
 
 from mmcil.errors import UserError, config_key
 from mmcil.memory.balancing import Balancing
-from mmcil.memory.base import Condenser, ExemplarSampler, MemoryBuffer
-from mmcil.memory.budget import Budget, new_picks
+from mmcil.memory.base import ExemplarSampler, MemoryBuffer, require_memory_format
+from mmcil.memory.budget import Budget, room_for_new
 from mmcil.memory.clip_layout import to_clips
 from mmcil.memory.fidelity import feature_errors
+from mmcil.memory.filling import Opening, fill, keys_in_turn
+from mmcil.memory.making import Maker
+from mmcil.memory.pending import remove_finished
+from mmcil.memory.previews import remove_previews
+from mmcil.memory.recipe import Recipe
 from mmcil.memory.replay import ReplayPipeline
 from mmcil.memory.shards import Record, read_frames, remove_unlisted_shards
-from mmcil.memory.storing import Storing
+from mmcil.memory.storing import store
 from mmcil.models.features import extract_features, labels_of
-from mmcil.registry import CONDENSERS, EXEMPLAR_SAMPLERS, MEMORY_BUFFERS, build_part
-from mmcil.runtime.ranks import my_share
+from mmcil.registry import EXEMPLAR_SAMPLERS, MEMORY_BUFFERS, build_part
+from mmcil.runtime.ranks import my_share, on_main_rank
 from mmcil.structures import Sample, TaskContext
 
 FORMAT_VERSION = 1
@@ -33,8 +39,11 @@ class ExemplarBuffer(MemoryBuffer):
     Args:
         per_class: Exemplars of each class, at most.
         total: Exemplars in all, at most. Classes get equal shares, so old ones lose their last.
+        bytes_per_class: Bytes of each class, at most. It keeps its best exemplars that fit.
+        total_bytes: Bytes in all, at most, in equal shares.
         sampler: Which videos. The default is herding.
         condenser: What to store of each. None stores the whole clip.
+        codec: How the pixels become bytes. The default is raw.
         augment: MMAction2 transforms for replayed frames. They break a prompt's alignment.
         balance: ``epochs``, ``lr`` and ``batch_size`` for fine-tuning the head on the memory
             after each later task. None leaves the head as training left it.
@@ -47,27 +56,28 @@ class ExemplarBuffer(MemoryBuffer):
         self,
         per_class: int | None = None,
         total: int | None = None,
+        bytes_per_class: int | None = None,
+        total_bytes: int | None = None,
         sampler: Mapping[str, Any] | None = None,
         condenser: Mapping[str, Any] | None = None,
+        codec: Mapping[str, Any] | None = None,
         augment: Sequence[Mapping[str, Any]] = (),
         balance: Mapping[str, Any] | None = None,
         source_frames: int | None = None,
         previews: int = 0,
     ) -> None:
-        self.budget = Budget(per_class, total)
+        self.budget = Budget(per_class, total, bytes_per_class, total_bytes)
         with config_key('memory.sampler'):
             sampler = sampler or dict(type='mmcil.Herding')
             self.sampler: ExemplarSampler = build_part(sampler, EXEMPLAR_SAMPLERS, ExemplarSampler)
-        with config_key('memory.condenser'):
-            self.condenser: Condenser | None = None
-            if condenser:
-                self.condenser = build_part(condenser, CONDENSERS, Condenser)
-        self.storing = Storing(self.condenser, source_frames, previews)
+        self.recipe = Recipe(condenser, codec, source_frames, previews)
+        self.condenser = self.recipe.condenser
         with config_key('memory.augment'):
             self.augment = Compose(augment) if augment else None
         with config_key('memory.balance'):
             self.balancing = None if balance is None else Balancing(**balance)
         self._records: list[Record] = []
+        self._planned_classes = 0
         self._videos_seen = Counter[int]()  # By label.
         self._features = torch.empty(0)  # Of the records, under the model of the latest task.
         self._statistics: dict[str, float] = {}
@@ -81,21 +91,25 @@ class ExemplarBuffer(MemoryBuffer):
 
     def require_room(self, classes: int) -> None:
         self.budget.share(classes)
+        self._planned_classes = classes
 
     def begin_task(self, context: TaskContext) -> None:
         if not hasattr(context.model, 'cls_head'):
             raise UserError('A memory of exemplars is for recognizers. Set `memory=None`.')
         for record in my_share(self._records):
             read_frames(context.work_dir / 'memory', record)
-        self._require_replayable(context)
+        clip = self._first_clip(context)
+        self._require_replayable(context, clip)
+        self._require_fit(context, clip)
 
     def replay(self, context: TaskContext) -> list[Sample]:
         return self._samples(context, self.augment)
 
     def end_task(self, context: TaskContext) -> None:
         features = extract_features(context, context.plain_samples, 'selecting')
-        chosen = self._choose(context, features)
-        self._store(context, [context.plain_samples[row] for row in chosen])
+        new = self._store(context, self._choose(context, features))
+        rows = {(one.key, one.label): row for row, one in enumerate(context.plain_samples)}
+        chosen = [rows[record.key, record.label] for record in new]
 
         exemplars = self._samples(context)
         stored = self._features = extract_features(context, exemplars, 'class means')
@@ -112,6 +126,7 @@ class ExemplarBuffer(MemoryBuffer):
 
     def tidy(self, work_dir: Path) -> None:
         remove_unlisted_shards(work_dir / 'memory', self._records)
+        remove_finished(work_dir, self._records)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(
@@ -122,22 +137,25 @@ class ExemplarBuffer(MemoryBuffer):
         )
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if (version := state.get('format_version')) != FORMAT_VERSION:
-            raise UserError(f'The memory has format version {version!r}. Upgrade mmcil to read it.')
+        require_memory_format(state, FORMAT_VERSION, 'records')
         self._records = [Record(**record) for record in state['records']]
         self._videos_seen = Counter(state['videos_seen'])
         if self.condenser is not None:
             self.condenser.load_state_dict(state.get('condenser', {}))
 
-    def _require_replayable(self, context: TaskContext) -> None:
-        """Try one clip now, and not after hours of training."""
-        format_shape = context.model.data_preprocessor.format_shape
-        clip = to_clips(self.storing.view(context.plain_samples[0]).load()['inputs'], format_shape)
+    def _first_clip(self, context: TaskContext) -> np.ndarray:
+        """One clip to try things on now, and not after hours of training."""
+        inputs = self.recipe.view(context.plain_samples[0]).load()['inputs']
+        clip = to_clips(inputs, context.model.data_preprocessor.format_shape)
         if clip.dtype != torch.uint8:
             raise UserError('The validation pipeline must give uint8 pixels for the memory.')
+        return clip.movedim(1, -1).numpy()
+
+    def _require_replayable(self, context: TaskContext, clip: np.ndarray) -> None:
+        format_shape = context.model.data_preprocessor.format_shape
         pipeline = ReplayPipeline(context.work_dir / 'memory', format_shape, self.augment)
         with config_key('memory.augment'):
-            future = pipeline.pack(clip.permute(0, 2, 3, 1).numpy(), 0, len(clip))
+            future = pipeline.pack(clip, 0, len(clip))
         # The data preprocessor would pad unequal clips to one size without a word.
         videos = context.train_samples[0].load()['inputs'].shape
         for exemplar in (future, *(sample.load() for sample in self.replay(context)[:1])):
@@ -148,26 +166,42 @@ class ExemplarBuffer(MemoryBuffer):
                     'pipeline, or of `memory.augment` if there is one.'
                 )
 
-    def _choose(self, context: TaskContext, features: Tensor) -> list[int]:
+    def _require_fit(self, context: TaskContext, clip: np.ndarray) -> None:
+        """Each class's best exemplar must fit until the last task. ``clip`` stands for new ones."""
+        sizes = {record.label: record.size for record in reversed(self._records)}
+        guess = len(self.recipe.codec.encode(clip[:1] if self.condenser else clip))
+        self.budget.require_fit(max([guess, *sizes.values()]), self._classes_at_end(context))
+
+    def _classes_at_end(self, context: TaskContext) -> int:
+        return max(self._planned_classes, len(context.task.seen_classes))
+
+    def _choose(self, context: TaskContext, features: Tensor) -> list[Opening]:
         labels = labels_of(context.plain_samples)
         share = self.budget.share(len(context.task.seen_classes))
-        held = Counter(record.label for record in self._records)
-        chosen = []
+        openings = []
         for label in map(context.task.seen_classes.index, context.task.own_classes):
             rows = (labels == label).nonzero().flatten()
-            count = new_picks(share, held[label], self._videos_seen[label], len(rows))
-            chosen += rows[self.sampler.select(features[rows], count)].tolist()
+            held = [record for record in self._records if record.label == label]
+            room = room_for_new(share, held, self._videos_seen[label], len(rows))
+            chosen = rows[self.sampler.select(features[rows], int(room.exemplars))].tolist()
+            openings.append(Opening([context.plain_samples[row] for row in chosen], room.size))
             self._videos_seen[label] += len(rows)
-        return chosen
+        return openings
 
-    def _store(self, context: TaskContext, videos: Sequence[Sample]) -> None:
-        """A shard never changes, so the rest of one that loses exemplars moves to the new one."""
-        kept = self.budget.keep(self._records, len(context.task.seen_classes), videos)
-        thinned = {record.shard for record in set(self._records) - set(kept)}
-        moving = [record for record in kept if record.shard in thinned]
-        new, moved = self.storing.store(context, videos, moving)
-        places = dict(zip(moving, moved, strict=True))
-        self._records = [places.get(record, record) for record in kept] + new
+    def _store(self, context: TaskContext, openings: Sequence[Opening]) -> list[Record]:
+        """Returns the new exemplars, which end the list of records."""
+        shown = keys_in_turn(openings)[: self.recipe.previews]
+        make = Maker(self.recipe, context, shown)
+        fill(openings, make, at_once=self.recipe.is_collective)
+        largest_first = max(opening.made[0].record.size for opening in openings)
+        self.budget.require_fit(largest_first, self._classes_at_end(context))
+        made = [one for opening in openings for one in opening.taken()]
+        new = [one.record for one in made]
+        kept = self.budget.keep(self._records, len(context.task.seen_classes), new)
+        self._records = store(context, self._records, kept, made, make.pending)
+        taken = [shown.index(record.key) for record in new if record.key in shown]
+        on_main_rank(lambda: remove_previews(context.work_dir, context.task.index, but=taken))
+        return new
 
     def _samples(self, context: TaskContext, augment: Compose | None = None) -> list[Sample]:
         preprocessor = context.model.data_preprocessor

@@ -1,11 +1,29 @@
 """What storing does to a frame, and how far its features then are from its video's."""
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from mmcil.memory.codecs import Codec
 
 
 def to_pixels(frames: Tensor) -> Tensor:
     return frames.round().clamp(0, 255).to(torch.uint8)
+
+
+def to_array(frames: Tensor) -> np.ndarray:
+    """``[F, 3, H, W]`` pixels as a codec takes them."""
+    return to_pixels(frames.detach()).movedim(1, -1).cpu().numpy()
+
+
+def as_stored(frames: Tensor, codec: Codec) -> Tensor:
+    """``[F, 3, H, W]`` pixels as replay would get them. Gradients pass straight through."""
+    if codec.is_lossless:
+        stored = to_pixels(frames.detach())
+    else:
+        array = to_array(frames)
+        stored = torch.from_numpy(codec.decode(codec.encode(array), array.shape)).movedim(-1, 1)
+    return stored.to(frames) + (frames - frames.detach())
 
 
 def feature_errors(stored: Tensor, source: Tensor) -> Tensor:

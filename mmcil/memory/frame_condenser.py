@@ -6,12 +6,12 @@ from torch import Tensor
 
 from mmcil.errors import require_choice, require_count
 from mmcil.memory.base import Condensed, Condenser, SourceClip
+from mmcil.memory.codecs import RawCodec
 from mmcil.memory.condensing_loss import CondensingLoss
 from mmcil.memory.draft_fitting import DraftFitting
 from mmcil.memory.frame_draft import FrameDraft
 from mmcil.memory.frozen_recognizer import FrozenRecognizer
 from mmcil.registry import CONDENSERS
-from mmcil.runtime.draws import draw
 from mmcil.runtime.ranks import gather
 
 # Batches in one call, so that a finished clip's place can be refilled.
@@ -43,6 +43,8 @@ class FrameCondenser(Condenser):
         mix_iters: After so many steps the mix is fixed, and the pass without the prompt ends.
             It has no effect where there is no prompt.
         target_error: A clip stops early once its relative feature error, as stored, is this low.
+        codec_aware: Fit the prompt through a lossy ``memory.codec``, so that it survives, and
+            keep each clip's best step. False leaves the compressing until afterwards.
     """
 
     def __init__(
@@ -61,9 +63,12 @@ class FrameCondenser(Condenser):
         lr_decay: str | None = None,
         mix_iters: int | None = None,
         target_error: float | None = None,
+        codec_aware: bool = True,
     ) -> None:
         require_choice('prompt', prompt, 'instance', 'class', 'task', 'shared', None)
         require_choice('frame', frame, 'condensed', 'average', 'random', None)
+        require_choice('codec_aware', codec_aware, True, False)
+        self.codec_aware = codec_aware
         require_count('mix_iters', mix_iters or 0, minimum=0)
         loss = CondensingLoss(alpha, beta, *((gamma, eta) if prompt else (0, 0)))
         self.prompt, self.frame = prompt if loss.reads_prompt else None, frame
@@ -96,7 +101,9 @@ class FrameCondenser(Condenser):
             self.fitting.fit_each(drafts, model)
         with torch.no_grad():
             return [
-                Condensed(one.frame(), one.mix(), one.weights.softmax(0) if self.frame else None)
+                Condensed(
+                    one.best_frame(), one.mix(), one.weights.softmax(0) if self.frame else None
+                )
                 for one in drafts
             ]
 
@@ -141,7 +148,13 @@ class FrameCondenser(Condenser):
             targets += model.features(clips).unbind()
         return [
             FrameDraft(
-                *self._start(one, model), prompt, model.pixel_std, one.label, target, len(one.clip)
+                *self._start(one, model),
+                prompt,
+                model.pixel_std,
+                one.label,
+                target,
+                len(one.clip),
+                one.codec if self.codec_aware else RawCodec(),
             )
             for one, prompt, target in zip(sources, prompts, targets, strict=True)
         ]
@@ -151,7 +164,6 @@ class FrameCondenser(Condenser):
         frames = source.frames if self.frame else model.pixel_mean.expand_as(source.frames[:1])
         weights = frames.new_zeros(len(frames))
         if self.frame == 'random':
-            # The loop has seeded PyTorch from the run's seed and the task.
             weights[:] = -torch.inf
-            weights[draw(torch.initial_seed(), source.key) % len(frames)] = 0
+            weights[source.seed % len(frames)] = 0
         return frames, weights

@@ -1,5 +1,6 @@
 """What the report shows of an exemplar. Only these files keep its source frames."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from mmcil.errors import UserError
 from mmcil.memory.base import Condensed, SourceClip
-from mmcil.memory.fidelity import to_pixels
+from mmcil.memory.fidelity import as_stored, to_array, to_pixels
 from mmcil.memory.frozen_recognizer import FrozenRecognizer
 from mmcil.runtime.atomic import atomic_file
 
@@ -47,10 +48,11 @@ def make_preview(
     source: SourceClip, condensed: Condensed, class_name: str, model: FrozenRecognizer
 ) -> Preview:
     def picture(frames: Tensor) -> np.ndarray:
-        return to_pixels(frames.flip(1) if model.takes_bgr else frames).movedim(1, -1).cpu().numpy()
+        return to_array(frames.flip(1) if model.takes_bgr else frames)
 
     arrays = dict(frames=picture(source.frames))
-    for name, frames in dict(clip=source.clip, mix=condensed.mix, stored=condensed.frames).items():
+    stored = as_stored(condensed.frames, source.codec)
+    for name, frames in dict(clip=source.clip, mix=condensed.mix, stored=stored).items():
         if frames is not None:
             arrays[name] = picture(frames)
             heat = model.grad_cam(to_pixels(frames).float(), source.label, len(source.clip))
@@ -65,18 +67,23 @@ def write_preview(run: Path, task: int, number: int, preview: Preview) -> None:
     values = vars(preview).items()
     arrays = {name: np.ascontiguousarray(one) for name, one in values if hasattr(one, 'shape')}
     about = dict(format_version=FORMAT_VERSION, key=preview.key, class_name=preview.class_name)
-    with atomic_file(run / 'previews' / f'task_{task}_{number:03}.safetensors') as file:
+    with atomic_file(_path(run, task, number)) as file:
         file.write(save(arrays, about))
 
 
-def remove_previews(run: Path, task: int) -> None:
-    """Those of an attempt that was stopped, which may have had other settings."""
-    for path in run.glob(f'previews/task_{task}_*.safetensors'):
+def remove_previews(run: Path, task: int, but: Collection[int]) -> None:
+    """Those of exemplars that did not fit, and of a stopped attempt with other settings."""
+    wanted = {_path(run, task, number) for number in but}
+    for path in set(run.glob(f'previews/task_{task}_*.safetensors')) - wanted:
         path.unlink()
 
 
 def read_previews(run: Path, task: int) -> list[Preview]:
     return list(map(_read, sorted(run.glob(f'previews/task_{task}_*.safetensors'))))
+
+
+def _path(run: Path, task: int, number: int) -> Path:
+    return run / 'previews' / f'task_{task}_{number:03}.safetensors'
 
 
 def _read(path: Path) -> Preview:

@@ -1,33 +1,38 @@
-"""The memory's files: records back to back, with no header. The checkpoint lists them."""
+"""The memory's files: exemplars back to back, with no header. The checkpoint lists them."""
 
 import hashlib
 import mmap
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from mmcil.errors import UserError
+from mmcil.memory.codecs import codec_named
 from mmcil.runtime.ranks import on_main_rank
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """Where one exemplar lies, and how to read it."""
+    """What one exemplar is of, how to read it, and where it lies once it is in a shard."""
 
     key: str  # The video that it was made from.
     label: int
-    shard: str
-    offset: int
     size: int
     codec: str
     shape: tuple[int, ...]  # [frames, height, width, channels]
     clip_length: int  # The frames that it stands for.
     sha256: str
     source_size: int = 0  # Tells its video from another of that name.
+    shard: str = ''
+    offset: int = 0
+
+
+def record_of(payload: bytes, **about: Any) -> Record:
+    return Record(size=len(payload), sha256=hashlib.sha256(payload).hexdigest(), **about)
 
 
 class ShardWriter:
@@ -37,27 +42,14 @@ class ShardWriter:
         self._file = file
         self._name = name
 
-    def write(self, key: str, label: int, frames: np.ndarray, clip_length: int) -> Record:
-        payload = frames.tobytes()
+    def write(self, record: Record, payload: bytes) -> Record:
         offset = self._file.tell()
         self._file.write(payload)
-        return Record(
-            key=key,
-            label=label,
-            shard=self._name,
-            offset=offset,
-            size=len(payload),
-            codec='raw',
-            shape=frames.shape,
-            clip_length=clip_length,
-            sha256=hashlib.sha256(payload).hexdigest(),
-        )
+        return replace(record, shard=self._name, offset=offset)
 
 
-def read_frames(folder: Path, record: Record) -> np.ndarray:
-    """The record's uint8 frames. Its bytes are checked on every read."""
-    if record.codec != 'raw':
-        raise UserError(f'The memory uses an unknown codec, {record.codec!r}. Upgrade mmcil.')
+def read_payload(folder: Path, record: Record) -> bytes:
+    """The record's bytes, which are checked on every read."""
     if Path(record.shard).name != record.shard:
         raise UserError(f'The checkpoint names a memory file outside {folder}: {record.shard!r}.')
     path = folder / record.shard
@@ -71,7 +63,19 @@ def read_frames(folder: Path, record: Record) -> np.ndarray:
     payload = mapped[record.offset : min(record.offset + record.size, status.st_size)]
     if hashlib.sha256(payload).hexdigest() != record.sha256:
         raise UserError(f'{path} is damaged at the exemplar of {record.key}. Restore it.')
-    return np.frombuffer(bytearray(payload), dtype=np.uint8).reshape(record.shape)
+    return payload
+
+
+def read_frames(folder: Path, record: Record) -> np.ndarray:
+    """The record's uint8 frames, ``[F, H, W, 3]``."""
+    codec, payload = codec_named(record.codec), read_payload(folder, record)
+    try:
+        return codec.decode(payload, record.shape)
+    except ValueError as error:
+        raise UserError(
+            f'The exemplar of {record.key} in {folder / record.shard} is not what the '
+            f'checkpoint says: {error}.'
+        ) from error
 
 
 def remove_unlisted_shards(folder: Path, records: Iterable[Record]) -> None:

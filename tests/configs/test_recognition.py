@@ -67,9 +67,10 @@ def shrunk(name, overrides='', size=32):
         for key in cfg.get('distillers', {}).keys() & {'pod', 'maps', 'orthogonality'}:
             options[f'distillers.{key}.stages'] = ['backbone.layer1', 'backbone.layer2']
     else:
+        size -= size % (14 if 'patch14' in cfg.model.backbone.model else 16)
         options['model.backbone'] = dict(img_size=size, embed_dim=24)
         options['model.cls_head.in_channels'] = 24
-    if 'memory' in cfg:
+    if 'per_class' in cfg.get('memory', ()):
         options['memory.per_class'] = 1
         if cfg.memory.get('condenser'):
             options['memory.condenser.iters'] = 1
@@ -85,8 +86,14 @@ def shrunk(name, overrides='', size=32):
 def test_every_config_runs_two_tasks(name, data_root, tmp_path):
     cfg = shrunk(name)
     steps = train(cfg, data_root=data_root, work_dir=tmp_path)['steps']
-    frames = 0 if 'memory' not in cfg else 1 if cfg.memory.get('condenser') else 8
-    assert [step['memory_bytes'] for step in steps] == [n * frames * 3072 for n in (2, 4)]
+    sizes, memory = [step['memory_bytes'] for step in steps], cfg.get('memory', {})
+    if 'shrinkage' in memory:
+        assert sizes == [4 * (n * 25 + 24 * 25 // 2) for n in (2, 4)]
+    elif 'codec' in memory:
+        assert 0 < sizes[0] < sizes[1] < 3072 * 2
+    else:
+        frames = 0 if not memory else 1 if memory.get('condenser') else 8
+        assert sizes == [n * frames * 3072 for n in (2, 4)]
     assert score(tmp_path)['metrics'] == steps[-1]['metrics']
 
 

@@ -181,17 +181,11 @@ def test_a_fixed_frame_learns_its_prompt_alone(frame, start):
     assert (result.mix.item(), result.frames.item()) == pytest.approx((start, start - 0.1 * 2))
 
 
-def test_a_random_frame_is_one_of_the_clips_and_depends_on_seed_and_video_alone():
-    clips = torch.arange(4.0).reshape(1, 4, 1, 1, 1).expand(40, -1, -1, -1, -1)
-    sources = sources_of(clips, torch.zeros(40, dtype=torch.long))
-
-    def picks(seed, some):
-        torch.manual_seed(seed)
-        results = FrameCondenser(None, 'random').condense(some, Brightness())
-        return [one.frames.item() for one in results]
-
-    assert set(picks(0, sources)) == {0, 1, 2, 3}
-    assert picks(0, sources[20:]) == picks(0, sources)[20:] != picks(1, sources)[20:]
+def test_a_random_frame_is_the_one_that_the_clips_seed_names():
+    clip = torch.arange(4.0).reshape(4, 1, 1, 1)
+    sources = [SourceClip('', torch.tensor(0), clip, clip, seed=seed) for seed in (8, 3, 5)]
+    results = FrameCondenser(None, 'random').condense(sources, Brightness())
+    assert [one.frames.item() for one in results] == [0, 3, 1]
 
 
 def test_other_source_frames_are_mixed_towards_the_clips_features():

@@ -51,3 +51,31 @@ def test_a_timm_backbone_reads_its_weights_only_when_a_run_starts_afresh(tmp_pat
     missing = TimmFrames('resnet10t', str(tmp_path / 'gone.pth'))
     with pytest.raises(UserError, match=r'gone\.pth'):
         missing.init_weights()
+
+
+def test_dinov2_loads_from_the_names_that_its_authors_publish(tmp_path):
+    shape = dict(img_size=28, embed_dim=12, depth=1)
+    network = timm.create_model('vit_small_patch14_dinov2', num_classes=0, **shape)
+    own = {name: torch.randn_like(one) for name, one in network.state_dict().items()}
+    block = 'encoder.layer.0'
+    published = {
+        'embeddings.cls_token': own['cls_token'],
+        'embeddings.mask_token': torch.zeros(1, 12),
+        'embeddings.position_embeddings': own['pos_embed'],
+        **{f'{block}.layer_scale{n}.lambda1': own[f'blocks.0.ls{n}.gamma'] for n in (1, 2)},
+    }
+    for kind in ('weight', 'bias'):
+        layers = {
+            'embeddings.patch_embeddings.projection': 'patch_embed.proj',
+            f'{block}.attention.output.dense': 'blocks.0.attn.proj',
+            **{f'{block}.{n}': f'blocks.0.{n}' for n in ('norm1', 'norm2', 'mlp.fc1', 'mlp.fc2')},
+            'layernorm': 'norm',
+        }
+        published |= {f'{new}.{kind}': own[f'{old}.{kind}'] for new, old in layers.items()}
+        thirds = own[f'blocks.0.attn.qkv.{kind}'].chunk(3)
+        for part, tensor in zip(('query', 'key', 'value'), thirds, strict=True):
+            published[f'{block}.attention.attention.{part}.{kind}'] = tensor.clone()
+    save_file(published, path := tmp_path / 'model.safetensors')
+    backbone = TimmFrames('vit_small_patch14_dinov2', str(path), **shape)
+    backbone.init_weights()
+    torch.testing.assert_close(dict(backbone.network.state_dict()), own, rtol=0, atol=0)

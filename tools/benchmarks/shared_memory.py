@@ -9,7 +9,7 @@ import harness
 import numpy as np
 
 from mmcil.memory.replay import ReplayPipeline
-from mmcil.memory.shards import Record, ShardWriter
+from mmcil.memory.shards import Record, ShardWriter, record_of
 
 _FRAME = (1, 224, 224, 3)
 
@@ -19,7 +19,9 @@ def write_memory(folder: Path, megabytes: int) -> list[Record]:
     with (folder / 'shard.bin').open('wb') as file:
         writer = ShardWriter(file, 'shard.bin')
         count = megabytes * 10**6 // frame.nbytes
-        return [writer.write(str(number), 0, frame, clip_length=8) for number in range(count)]
+        payload = frame.tobytes()
+        record = record_of(payload, key='', label=0, codec='raw', shape=_FRAME, clip_length=8)
+        return [writer.write(record, payload) for _ in range(count)]
 
 
 def resident_mb() -> np.ndarray:

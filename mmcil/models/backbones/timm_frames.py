@@ -16,7 +16,7 @@ class TimmFrames(BaseModule):
 
     Args:
         model: A timm name, such as ``vit_base_patch16_224.augreg_in21k_ft_in1k``.
-        pretrained: True for its weights on Hugging Face, a file, or None for random ones.
+        pretrained: True for timm's own weights, a Hugging Face repository, a file, or None.
         options: For ``timm.create_model``, such as ``img_size``.
     """
 

@@ -1,0 +1,73 @@
+"""The means of classes and the scatter within them, and the classifier that follows from both."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+
+@dataclass
+class ClassMoments:
+    """Sums up any number of ``[N, C]`` features, in float32.
+
+    Attributes:
+        counts: ``[K]``.
+        means: ``[K, C]``.
+        scatter: The sum of the outer products of all features less their class's mean: its
+            upper triangle row by row, or with one number, its trace.
+    """
+
+    counts: Tensor
+    means: Tensor
+    scatter: Tensor
+
+    @classmethod
+    def empty(cls, channels: int, has_covariance: bool) -> 'ClassMoments':
+        size = channels * (channels + 1) // 2 if has_covariance else 1
+        return cls(torch.zeros(0, dtype=torch.int32), torch.zeros(0, channels), torch.zeros(size))
+
+    @property
+    def has_covariance(self) -> bool:
+        return len(self.scatter) > 1
+
+    def add(self, label: int, features: Tensor) -> None:
+        """The result is that of seeing the class's old and new features at once (Chan et al.)."""
+        missing = max(label + 1 - len(self.counts), 0)
+        self.counts, self.means = (
+            pad(self.counts, (0, missing)),
+            pad(self.means, (0, 0, 0, missing)),
+        )
+        old, new = int(self.counts[label]), len(features)
+        mean = features.double().mean(dim=0)
+        step = mean - self.means[label]
+        spread = torch.cat([features - mean, step[None] * (old * new / (old + new)) ** 0.5])
+        self.scatter = (self.scatter + self._packed(spread)).float()
+        self.means[label] += step * new / (old + new)
+        self.counts[label] += new
+
+    def discriminant(self, shrinkage: float) -> tuple[Tensor, Tensor]:
+        """The weights and biases of linear discriminant analysis, with equal priors."""
+        means = self.means.double()
+        channels = means.shape[1]
+        covariance = self._unpacked() / max(int(self.counts.sum()) - len(self.counts), 1)
+        # Classes of one video each have no spread to measure by.
+        variance = covariance.trace().item() / channels or 1.0
+        shrunk = (1 - shrinkage) * covariance + shrinkage * variance * torch.eye(channels).double()
+        # A shift common to all classes changes no probability, and keeps the logits small.
+        centre = means.mean(dim=0)
+        weights = torch.linalg.solve(shrunk, (means - centre).T).T
+        return weights.float(), -(weights * (means + centre)).sum(dim=1).float() / 2
+
+    def _packed(self, spread: Tensor) -> Tensor:
+        return (spread.T @ spread)[self._upper()] if self.has_covariance else spread.square().sum()
+
+    def _unpacked(self) -> Tensor:
+        identity = torch.eye(self.means.shape[1], dtype=torch.float64)
+        if not self.has_covariance:
+            return identity * self.scatter / len(identity)
+        upper = identity.masked_scatter(self._upper(), self.scatter.double())
+        return upper + upper.triu(1).T
+
+    def _upper(self) -> Tensor:
+        return torch.ones(self.means.shape[1], self.means.shape[1], dtype=torch.bool).triu()
