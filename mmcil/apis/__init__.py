@@ -1,5 +1,6 @@
 """The commands, for Python callers. A mistake in config, data or weights raises ``UserError``."""
 
+from mmcil.apis.checking import check
 from mmcil.apis.extending import extend
 from mmcil.apis.extraction import extract
 from mmcil.apis.predicting import predict
@@ -9,4 +10,14 @@ from mmcil.apis.training import train
 from mmcil.engine.prediction import Prediction
 from mmcil.errors import UserError
 
-__all__ = ['Prediction', 'UserError', 'extend', 'extract', 'predict', 'report', 'score', 'train']
+__all__ = [
+    'Prediction',
+    'UserError',
+    'check',
+    'extend',
+    'extract',
+    'predict',
+    'report',
+    'score',
+    'train',
+]

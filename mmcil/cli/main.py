@@ -5,12 +5,14 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from mmcil import __version__
-from mmcil.cli import config, demo, extend, extract, predict, prepare, report, test, train
+from mmcil.cli import check, config, demo, extend, extract, predict, prepare, report, test, train
+from mmcil.cli.failures import failures_explained
 from mmcil.errors import UserError
 
 _COMMANDS = dict(
     demo=demo,
     prepare=prepare,
+    check=check,
     extract=extract,
     train=train,
     extend=extend,
@@ -30,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_arguments(commands.add_parser(name, help=summary, description=summary))
     args = parser.parse_args(argv)
     try:
-        _COMMANDS[args.command].run(args)
+        with failures_explained():
+            _COMMANDS[args.command].run(args)
     except UserError as error:
         if os.environ.get('RANK', '0') != '0':
             # If rank 0 has the same error, it says so, and torchrun ends us before we repeat it.

@@ -97,7 +97,7 @@ class CaptionList(BaseDataset):
         infos = []
         for path, label in videos:
             clip_id, captions = clips[path]
-            shared = dict(id=clip_id, label=label, stores=stores)
+            shared = dict(id=clip_id, video=f'{root}/{path}', label=label, stores=stores)
             if self._per_caption:
                 infos += [
                     dict(shared, key=f'{path}#{number}', captions=[caption])

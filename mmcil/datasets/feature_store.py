@@ -38,6 +38,11 @@ class FeatureStore:
             raise UserError(f'Features {name!r} could be {found[0]} or {found[1]}. Keep one.')
         return cls(found[0] if found else plain)
 
+    @classmethod
+    def all_in(cls, root: Path) -> list['FeatureStore']:
+        paths = sorted((root / 'features').glob('[!.]*'))
+        return [cls(path) for path in paths if path.is_dir() or path.suffix in _HDF5_SUFFIXES]
+
     def ids(self) -> set[str]:
         if self.path.is_file():
             with self._reading('its list of ids'), h5py.File(self.path, locking=False) as file:

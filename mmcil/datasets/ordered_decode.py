@@ -7,17 +7,19 @@ from mmcv.transforms import BaseTransform
 
 from mmcil.registry import TRANSFORMS
 
+_SEEKABLE = ('.m4v', '.mkv', '.mov', '.mp4', '.webm')
+
 
 @TRANSFORMS.register_module()
 class OrderedDecode(BaseTransform):
-    """MMAction2's ``DecordDecode``, but an AVI is read from its start.
+    """MMAction2's ``DecordDecode``, but it seeks only where that finds the right frame.
 
-    An AVI stores no time for a frame, and where decord seeks in one it may land anywhere. In
-    HMDB51's it lands a few frames early, or back at the start. Other files are sought as usual.
+    In an AVI, an MPEG stream or a WMV, decord may land anywhere. In HMDB51's files it lands a few
+    frames early, or back at the start. So these are read from their first frame on.
     """
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        if not str(results['filename']).lower().endswith('.avi'):
+        if str(results['filename']).lower().endswith(_SEEKABLE):
             return DecordDecode().transform(results)
         numbers = np.ravel(results['frame_inds']).tolist()
         frames = frames_in_order(results['video_reader'], max(numbers) + 1)

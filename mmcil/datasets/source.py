@@ -99,10 +99,9 @@ class Source:
 
     def place(self, sample: Sample) -> str:
         """The same for one video, whichever list and link lead to it."""
-        beside_list = os.path.join(os.path.dirname(self.name), sample.key)
-        return os.path.realpath(_path(sample.info) or beside_list) + str(
-            sample.info.get('offset', '')
-        )
+        info, beside_list = sample.info, os.path.join(os.path.dirname(self.name), sample.key)
+        path = _path(info) or info.get('video') or beside_list
+        return os.path.realpath(path) + str(info.get('offset', ''))
 
 
 def _path(info: Mapping[str, Any]) -> str:

@@ -7,6 +7,7 @@ from typing import Any, TypedDict, cast
 import torch
 from torch.serialization import get_unsafe_globals_in_checkpoint
 
+from mmcil.engine.mid_epoch import MidEpoch
 from mmcil.errors import UserError, some
 from mmcil.evaluation.results import StepResult
 from mmcil.runtime.atomic import atomic_file
@@ -19,6 +20,7 @@ class Progress(TypedDict):
     """How far the training of an unfinished task has come."""
 
     epochs: int
+    mid_epoch: MidEpoch | None  # Where SIGTERM stopped the next one.
     seconds: float
     optimizer: dict[str, Any]
     optimizer_type: str

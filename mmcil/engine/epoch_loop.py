@@ -8,12 +8,15 @@ from mmengine.model import BaseModel
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch.utils.data import DataLoader
 
+from mmcil.engine import mid_epoch
+from mmcil.engine.mid_epoch import MidEpoch
 from mmcil.engine.objective import Objective
 from mmcil.errors import UserError
 from mmcil.runtime.console import annotate, track
 from mmcil.runtime.draws import Key
 from mmcil.runtime.ranks import copy_from_main_rank
 from mmcil.runtime.seeding import reseed
+from mmcil.runtime.termination import Termination
 from mmcil.structures import Batch
 
 
@@ -24,6 +27,7 @@ class EpochLoop(EpochBasedTrainLoop):
     """
 
     objective: Objective
+    termination: Termination
 
     def __init__(self, runner: Runner, dataloader: DataLoader, max_epochs: int) -> None:
         # Or MMEngine warns that it has no class names for the visualizer.
@@ -31,25 +35,42 @@ class EpochLoop(EpochBasedTrainLoop):
         super().__init__(runner, dataloader, max_epochs)
         self.model: BaseModel = runner.model
 
-    def run_epoch(self, key: Key = (), description: str = '') -> None:
-        """One pass over ``dataloader``, with all random draws made from ``key``."""
+    def run_epoch(
+        self, key: Key = (), description: str = '', stopped: MidEpoch | None = None
+    ) -> MidEpoch | None:
+        """One pass over ``dataloader``, with all random draws made from ``key``.
+
+        On SIGTERM it returns where it is, which a later call takes as ``stopped``.
+        """
+        length, wrapper = len(self.dataloader), self.runner.optim_wrapper
+        first = mid_epoch.iterations_done(stopped, length)
         self.dataloader.sampler.key = key
+        self.dataloader.sampler.start = first * self.dataloader.batch_size
         reseed(*key, 'rank', self.runner.rank)
-        # Accumulated gradients are applied by the epoch's end: a checkpoint does not hold them.
-        self.runner.optim_wrapper.initialize_count_status(self.model, 0, len(self.dataloader))
+        # Accumulated gradients are applied before any checkpoint, which does not hold them.
+        wrapper.initialize_count_status(self.model, first, length)
         self.runner.call_hook('before_train_epoch')
         self.model.train()
         with self._wrapped():
+            if stopped:
+                mid_epoch.restore(self.model, stopped)
             for index, batch in enumerate(
-                track(self.dataloader, len(self.dataloader), description)
+                track(self.dataloader, length - first, description), first
             ):
                 self.run_iter(index, batch)
+                if (
+                    index + 1 < length
+                    and wrapper.should_update()
+                    and self.termination.is_requested()
+                ):
+                    self._require_finite_weights()
+                    return mid_epoch.capture(self.model, index + 1, length)
         # Batch norm's statistics have drifted apart, and only rank 0's are saved.
         copy_from_main_rank(self.model.buffers())
-        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
-            raise self._diverged('a weight')
+        self._require_finite_weights()
         self.runner.call_hook('after_train_epoch')
         self._epoch += 1
+        return None
 
     def run_iter(self, idx: int, data_batch: Batch) -> None:
         runner = self.runner
@@ -78,6 +99,10 @@ class EpochLoop(EpochBasedTrainLoop):
             yield
         finally:
             self.runner.model = self.model
+
+    def _require_finite_weights(self) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+            raise self._diverged('a weight')
 
     def _diverged(self, what: str) -> UserError:
         return UserError(

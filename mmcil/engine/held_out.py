@@ -1,12 +1,13 @@
 """The videos on which each task is scored. Those of an extended run lie in several places."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
 from mmengine.config import Config
+from mmengine.dist import is_main_process
 
 from mmcil.datasets.source import Source
 from mmcil.datasets.stock_lists import is_stock
@@ -89,16 +90,17 @@ class HeldOut:
                 f'set `earlier_data.{number}.data_root` with --cfg-options.'
             )
 
-    def warn_of_leaks(self, tasks: Sequence[Task], trained: set[str]) -> None:
-        """``trained`` holds the places of the videos that are about to be learned."""
-        for task, (_, source) in zip(tasks, self._earlier, strict=False):
-            if isinstance(source, Source):
-                leaked = [one.key for one in self._of(task) if source.place(one) in trained]
-                if leaked:
-                    warn(
-                        f'task {task.index} will score too high: the new data trains on its '
-                        f'held-out videos {some(leaked)}.'
-                    )
+    def warn_of_leaks(self, tasks: Sequence[Task], trained: Iterable[str]) -> None:
+        """``trained`` gives the places of the videos that are about to be learned."""
+        # Following every link takes time, so one rank does it.
+        places = set(trained) if is_main_process() else set()
+        for task in tasks:
+            source, videos = self._source(task), self._of(task)
+            if leaked := [one.key for one in videos if places and source.place(one) in places]:
+                warn(
+                    f'task {task.index} will score too high: the run trains on its '
+                    f'held-out videos {some(leaked)}.'
+                )
 
     def sizes(self, tasks: Sequence[Task]) -> list[dict[str, int]]:
         """A checkpoint's ``held_out``. Videos that are gone stay in it, as they may come back."""

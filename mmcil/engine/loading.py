@@ -12,9 +12,11 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from mmcil.engine.transport import pack, unpack
 from mmcil.errors import UserError, require_count
 from mmcil.runtime.console import track
+from mmcil.runtime.crashes import report_crashes
 from mmcil.runtime.draws import Key, draw
 from mmcil.runtime.ranks import join_shares, my_share
 from mmcil.runtime.seeding import seeded
+from mmcil.runtime.termination import obey_parent_alone
 from mmcil.structures import Batch, Sample
 
 T = TypeVar('T')
@@ -84,6 +86,7 @@ class Loaders:
             persistent_workers=persistent and workers > 0,
             prefetch_factor=self._prefetch if workers else None,
             pin_memory=self._pin_memory,
+            worker_init_fn=_start_worker,
             # Or starting the workers would take a number from the generator of dropout.
             generator=torch.Generator(),
         )
@@ -95,6 +98,7 @@ class EpochSampler(Sampler[Ticket]):
     def __init__(self, samples: Sequence[Sample]) -> None:
         self._samples = samples
         self.key: Key = ()
+        self.start = 0  # This rank's samples that a stopped epoch has behind it.
 
     def __len__(self) -> int:
         return -(-len(self._samples) // get_world_size())
@@ -103,7 +107,7 @@ class EpochSampler(Sampler[Ticket]):
         places = [draw(*self.key, 'order', s.from_memory, s.key) for s in self._samples]
         order = sorted(range(len(places)), key=places.__getitem__)
         padded = list(islice(cycle(order), len(self) * get_world_size()))
-        return ((index, self.key) for index in my_share(padded))
+        return ((index, self.key) for index in my_share(padded)[self.start :])
 
 
 class _Samples(Dataset):
@@ -122,6 +126,11 @@ class _Samples(Dataset):
         except UserError as error:
             # Returned, since PyTorch would put a worker's traceback into the message.
             return error
+
+
+def _start_worker(number: int) -> None:
+    obey_parent_alone()
+    report_crashes()
 
 
 def _collate(items: list[Any]) -> Batch | UserError:

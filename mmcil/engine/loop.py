@@ -9,6 +9,7 @@ from mmengine.runner import Runner
 from mmcil.engine.checkpoint import Checkpoint
 from mmcil.engine.epoch_loop import EpochLoop
 from mmcil.engine.method import Method
+from mmcil.engine.mid_epoch import MidEpoch, iterations_done
 from mmcil.engine.objective import Objective
 from mmcil.engine.optimization import Schedule
 from mmcil.engine.origin import Origin
@@ -23,6 +24,7 @@ from mmcil.models.weights import load_weights
 from mmcil.registry import LOOPS, SCENARIOS, build_part
 from mmcil.runtime.console import announce
 from mmcil.runtime.seeding import reseed
+from mmcil.runtime.termination import postponed_termination
 from mmcil.scenarios import Scenario
 from mmcil.structures import Task, TaskContext
 from mmcil.visualization.tables import steps_table
@@ -77,8 +79,7 @@ class TaskIncrementalLoop(EpochLoop):
         self.method.require_room(self.tasks[-1])
         self.data.check(runner.model, self.remaining_tasks)
         self.scorer.check(runner.model, self.tasks)
-        if self.origin.is_inherited:
-            self.scorer.held_out.warn_of_leaks(self.tasks, self.data.places(self.tasks[-1]))
+        self.scorer.held_out.warn_of_leaks(self.tasks, self.data.places(self.remaining_tasks))
         self.data.check_cache([task for task in self.remaining_tasks if self._own_epochs(task)])
         max_epochs = sum(map(self.schedule.epochs, self.tasks))
         super().__init__(runner, self.data.loaders.for_training([]), max_epochs)
@@ -148,19 +149,26 @@ class TaskIncrementalLoop(EpochLoop):
                 if (teacher := self.objective.teacher) is not None:
                     teacher.rehearse(samples, context.map_batches, self._teacher_cache_bytes)
             self.dataloader = self.data.loaders.for_training(samples)
-            for epoch in range(self._install_optimizer(task, epochs), epochs):
-                with self._clock('train'):
-                    key = (self.runner.seed, task.index, epoch)
-                    self.run_epoch(key, description=f'epoch {epoch + 1}/{epochs}')
-                self.recorder.save_epoch(self._seen(task), epoch + 1, self._clock.seconds['train'])
+            self._run_epochs(task, epochs)
             # Ends the loader's workers.
             self.dataloader = self.data.loaders.for_training([])
         self._epoch = sum(map(self.schedule.epochs, self._seen(task)))
         self.model.eval()
 
-    def _install_optimizer(self, task: Task, epochs: int) -> int:
-        """Returns the epochs that the task already has behind it."""
-        runner, epoch_length, done = self.runner, len(self.dataloader), 0
+    def _run_epochs(self, task: Task, epochs: int) -> None:
+        done, stopped = self._install_optimizer(task, epochs)
+        with postponed_termination() as self.termination:
+            while done < epochs and not self.termination.is_requested():
+                with self._clock('train'):
+                    key = (self.runner.seed, task.index, done)
+                    stopped = self.run_epoch(key, f'epoch {done + 1}/{epochs}', stopped)
+                done += stopped is None
+                seconds = self._clock.seconds['train']
+                self.recorder.save_epoch(self._seen(task), done, stopped, seconds)
+
+    def _install_optimizer(self, task: Task, epochs: int) -> tuple[int, MidEpoch | None]:
+        """Returns the epochs that the task already has behind it, and its place in the next."""
+        runner, epoch_length, done, stopped = self.runner, len(self.dataloader), 0, None
         self.schedule.install(task, self.model, epoch_length)
         for selector in self.method.selectors.values():
             selector.attach(runner.optim_wrapper.optimizer)
@@ -171,10 +179,14 @@ class TaskIncrementalLoop(EpochLoop):
             self._restore(checkpoint)
             self.schedule.skip_ahead(progress, epoch_length)
             done, self._clock.seconds['train'] = progress['epochs'], progress['seconds']
-            announce(f'Resuming after epoch {done}.')
+            stopped = progress['mid_epoch']
+            announce(
+                f'Resuming {f"within epoch {done + 1}" if stopped else f"after epoch {done}"}.'
+            )
         # Later tasks' lengths depend on their memory, so the log's ETA is this task's.
-        self._max_iters = self._iter + (epochs - done) * epoch_length
-        return done
+        left = (epochs - done) * epoch_length - iterations_done(stopped, epoch_length)
+        self._max_iters = self._iter + left
+        return done, stopped
 
     def _consolidate(self, context: TaskContext) -> None:
         method = self.method

@@ -12,6 +12,7 @@ from mmengine.runner import Runner
 from torch import nn
 
 from mmcil.engine.checkpoint import Progress
+from mmcil.engine.mid_epoch import iterations_done
 from mmcil.engine.tsm_policy import restate_tsm_policy
 from mmcil.errors import UserError, config_key, require_amount, require_count, some
 from mmcil.runtime.precision import Precision
@@ -89,7 +90,8 @@ class Schedule:
         wrapper.load_state_dict({**fresh, **kept})
         with warnings.catch_warnings():
             warnings.filterwarnings('ignore', message='Detected call of `scheduler.step')
-            for by_epoch in ([False] * epoch_length + [True]) * progress['epochs']:
+            rest = [False] * iterations_done(progress['mid_epoch'], epoch_length)
+            for by_epoch in ([False] * epoch_length + [True]) * progress['epochs'] + rest:
                 for scheduler in self._runner.param_schedulers:
                     if scheduler.by_epoch == by_epoch:
                         scheduler.step()

@@ -12,6 +12,7 @@ from mmengine.runner.checkpoint import weights_to_cpu
 from mmcil.engine import checkpoint
 from mmcil.engine.checkpoint import Checkpoint, Progress
 from mmcil.engine.method import Method
+from mmcil.engine.mid_epoch import MidEpoch
 from mmcil.engine.scorer import Evaluation
 from mmcil.engine.stored_config import plain_config
 from mmcil.errors import UserError
@@ -66,9 +67,12 @@ class Recorder:
         if self._folder.last_task_checkpoint():
             on_main_rank(self._write_results)
 
-    def save_epoch(self, tasks: Sequence[Task], epochs: int, seconds: float) -> None:
+    def save_epoch(
+        self, tasks: Sequence[Task], epochs: int, stopped: MidEpoch | None, seconds: float
+    ) -> None:
         progress = Progress(
             epochs=epochs,
+            mid_epoch=stopped,
             seconds=seconds,
             optimizer=self._runner.optim_wrapper.state_dict(),
             optimizer_type=type(self._runner.optim_wrapper.optimizer).__name__,

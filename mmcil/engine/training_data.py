@@ -1,7 +1,8 @@
 """The training videos of a run, handed out one task at a time."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from mmengine.config import Config
@@ -48,8 +49,9 @@ class TrainingData:
     def metainfo(self) -> dict[str, Any]:
         return self._source.metainfo
 
-    def places(self, task: Task) -> set[str]:
-        return set(map(self._source.place, self.plain(task)))
+    def places(self, tasks: Sequence[Task]) -> Iterator[str]:
+        own = (self._source.samples(task.own_classes, task.seen_classes) for task in tasks)
+        return map(self._source.place, chain.from_iterable(own))
 
     def augmented(self, task: Task) -> list[Sample]:
         return self._samples(task, self._augmenting)

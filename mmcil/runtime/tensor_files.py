@@ -10,6 +10,9 @@ from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from mmcil.errors import UserError
 
+# A ViT-g with Adam's state takes 14 GB.
+MAX_BYTES = 64 * 2**30
+
 
 class _Ignored:
     """Stands in for any foreign class or function that a file names, and does nothing."""
@@ -32,14 +35,29 @@ def read_tensor_file(path: Path) -> Any:
     try:
         if path.suffix == '.safetensors':
             return safetensors.torch.load_file(path)
-        foreign = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+        foreign = []
+        if zipfile.is_zipfile(path):
+            _require_sound_archive(path)
+            foreign = get_unsafe_globals_in_checkpoint(path)
         with safe_globals([(_Ignored, name) for name in foreign]):
             return torch.load(path, map_location='cpu', weights_only=True)
+    except UserError:
+        raise
     except Exception as error:  # Damage surfaces as almost any type of error.
         raise UserError(
             f'Cannot load {path} ({type(error).__name__}). '
             'It is damaged, or not a file of plain tensors.'
         ) from error
+
+
+def _require_sound_archive(path: Path) -> None:
+    """PyTorch writes checksums, unless told not to, and never reads them."""
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        if sum(member.file_size for member in members) > MAX_BYTES:
+            raise UserError(f'{path} unpacks to more than the limit of {MAX_BYTES >> 30} GiB.')
+        if any(member.CRC for member in members) and archive.testzip():
+            raise UserError(f'{path} is damaged: a checksum does not match. Restore it.')
 
 
 def read_weights(path: Path) -> dict[str, torch.Tensor]:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from mmcil.errors import UserError
+from mmcil.runtime.crashes import named_on_crash
+from mmcil.runtime.video_files import require_whole_video
 
 #: MMEngine's batch: ``inputs`` and ``data_samples``, each with one entry a sample.
 Batch = dict[str, Any]
@@ -40,15 +42,19 @@ class Sample:
 
     def load(self) -> dict[str, Any]:
         """Run the pipeline. ``key`` and both flags join the data sample's meta info."""
+        where = self.info.get('filename', self.key)
         try:
-            packed = self.pipeline({**self.info, 'label': self.label})
+            if 'filename' in self.info and os.path.isfile(where):
+                require_whole_video(where)
+            packed = named_on_crash(
+                where, lambda: self.pipeline({**self.info, 'label': self.label})
+            )
             packed['data_samples'].set_metainfo(
                 dict(key=self.key, from_memory=self.from_memory, is_constant=self.is_constant)
             )
         except UserError:
             raise
         except Exception as error:  # Decoders raise many types, and none names the file.
-            where = self.info.get('filename', self.key)
             reason = ' '.join(str(error).split())[:300]
             raise UserError(
                 f'Cannot load {where} ({type(error).__name__}: {reason}). '

@@ -233,7 +233,7 @@ def test_data_that_comes_again_is_held_and_scored_once(first, roots, tmp_path, c
 
     prepare('folder', roots[0] / 'videos', tmp_path / 'resplit', seed=1)
     extend(first, data_root=tmp_path / 'resplit', work_dir=tmp_path / 'leaky')
-    assert 'task 0 will score too high: the new data trains on' in capsys.readouterr().out
+    assert 'task 0 will score too high: the run trains on' in capsys.readouterr().out
 
 
 def test_a_run_with_the_same_steps_is_not_taken_for_an_extension(first, roots, tmp_path):

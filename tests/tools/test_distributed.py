@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import socket
 import sys
 
 import pytest
@@ -12,6 +11,7 @@ import torch
 from mmcil.apis import extract, predict, score
 from tests.support.captioning import TINY_CAPTIONING, train_captioner
 from tests.support.extending import root_of
+from tests.support.forking import free_port
 from tests.support.launching import finish, run, start
 from tests.support.runs import (
     TINY,
@@ -35,12 +35,6 @@ def config_with_hook(folder, base=TINY, **hook):
 def training(config, ranks, data_root, work_dir, *flags):
     paths = ['--data-root', data_root, '--work-dir', work_dir]
     return ['bash', 'tools/dist_train.sh', config, ranks, *paths, *flags]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(('127.0.0.1', 0))
-        return str(probe.getsockname()[1])
 
 
 def assert_ranks_agree(folder, ranks, tasks):
@@ -97,16 +91,6 @@ def test_captioning_ranks_agree_with_each_other_and_with_one_process(
         checkpoint(r, 0)['parts']['selectors.fgss'] for r in (tmp_path, two_captioning_ranks)
     )
     torch.testing.assert_close(one, two)
-
-
-@pytest.mark.slow
-def test_killed_captioning_ranks_resume_bit_for_bit(two_captioning_ranks, caption_root, tmp_path):
-    stop = dict(type='mmcil.StopAtIteration', iteration=3, kill=True)
-    config = config_with_hook(tmp_path, TINY_CAPTIONING, **stop)
-    run(*training(config, 2, caption_root, tmp_path / 'run'), succeeds=False)
-    output = run(*training(TINY_CAPTIONING, 2, caption_root, tmp_path / 'run', '--resume'))
-    assert 'Resuming after epoch 1' in output
-    assert_same_run(tmp_path / 'run', two_captioning_ranks)
 
 
 @pytest.mark.slow

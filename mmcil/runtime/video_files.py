@@ -1,0 +1,95 @@
+"""Refuses a video file before the decoder sees it.
+
+decord crashes on an AVI that is cut short, and plays the rest of a WebM as if it were all.
+"""
+
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from mmcil.errors import UserError
+
+# The decoder reads a whole file into memory. The benchmarks' clips take a few MB.
+MAX_BYTES = 4 * 2**30
+# What a writer leaves where it cannot go back to fill in a size.
+_UNKNOWN = 2**32 - 1
+# The frames are among a file's first few parts.
+_MAX_PARTS = 1000
+_MPEG_PACK = b'\0\0\1\xba'
+
+
+def require_whole_video(path: str) -> None:
+    with open(path, 'rb') as file:
+        size = os.fstat(file.fileno()).st_size
+        if not size:
+            raise UserError(f'{path} is empty.')
+        if size > MAX_BYTES:
+            raise UserError(f'{path} is over the {MAX_BYTES >> 30} GiB limit. Cut it into clips.')
+        if (end := max(_promised_ends(file, size), default=0)) > size:
+            raise UserError(f'{path} is cut short, at {size:,} of {end:,} bytes. Copy it again.')
+
+
+def _promised_ends(file: BinaryIO, size: int) -> Iterator[int]:
+    """Where the container says that its frames end."""
+    head = file.read(12)
+    if head[:4] == b'RIFF':
+        return _avi_ends(file, size)
+    if head[4:8] in (b'ftyp', b'wide', b'moov', b'mdat'):
+        return _mp4_ends(file, size)
+    if head[:4] == _MPEG_PACK:
+        return _mpeg_ends(file, size)
+    return _matroska_ends(file) if head[:4] == b'\x1a\x45\xdf\xa3' else iter(())
+
+
+def _avi_ends(file: BinaryIO, size: int) -> Iterator[int]:
+    start = 12
+    for _ in range(_MAX_PARTS):
+        head = _read(file, start, 12)
+        length = int.from_bytes(head[4:8], 'little')
+        if length == _UNKNOWN:
+            return
+        yield start + 8 + length
+        if head[8:] == b'movi' or start >= size:
+            return
+        start += 8 + length + length % 2
+
+
+def _mp4_ends(file: BinaryIO, size: int) -> Iterator[int]:
+    start = 0
+    for _ in range(_MAX_PARTS):
+        head = _read(file, start, 16)
+        length = int.from_bytes(head[:4], 'big')
+        start += (length := int.from_bytes(head[8:], 'big') if length == 1 else length)
+        # Phones append data of their own, which is no box.
+        if head[4:8] in (b'mdat', b'moov'):
+            yield start
+        if length < 8 or start >= size:
+            return
+
+
+def _matroska_ends(file: BinaryIO) -> Iterator[int]:
+    """The header, and then the segment. Each is an id, and a length that begins with its width."""
+    start = 0
+    for _ in range(2):
+        field = _read(file, start + 4, 8).ljust(8, b'\0')
+        width = min(9 - field[0].bit_length(), 8)
+        unknown = 2 ** (7 * width) - 1
+        if (length := int.from_bytes(field[:width], 'big') & unknown) == unknown:
+            return
+        yield (start := start + 4 + width + length)
+
+
+def _mpeg_ends(file: BinaryIO, size: int) -> Iterator[int]:
+    """A stream has no total, so only a cut within a packet of its last pack shows."""
+    tail = _read(file, max(size - 2**17, 0), 2**17)
+    pack = tail[tail.rfind(_MPEG_PACK) :]
+    start = pack.find(b'\0\0\1', 12)
+    # A code above a pack's begins a packet, whose length follows.
+    while b'\0\0\1\xbb' <= pack[start : start + 4] <= b'\0\0\1\xff':
+        start += 6 + int.from_bytes(pack[start + 4 : start + 6], 'big')
+        yield size - len(pack) + start
+
+
+def _read(file: BinaryIO, start: int, count: int) -> bytes:
+    file.seek(start)
+    return file.read(count)

@@ -1,0 +1,106 @@
+import os
+import shutil
+import signal
+import time
+
+import pytest
+
+from mmcil.apis import check
+from mmcil.cli.main import main
+from mmcil.datasets import probe
+from mmcil.errors import UserError
+from tests.support.runs import files, train_tiny
+from tests.support.videos import cut_short, write_odd_video
+
+
+@pytest.fixture
+def root(data_root, tmp_path):
+    """With videos of its own."""
+    return shutil.copytree(data_root, tmp_path / 'root')
+
+
+def first_of(root, split):
+    return (root / f'{split}.txt').read_text().splitlines()[0]
+
+
+def test_sound_data_has_no_faults_and_is_left_alone(root, caption_root, capsys):
+    before = files(root)
+    assert main(['check', str(root)]) == 0
+    assert capsys.readouterr().out == 'Decoding 36 video(s).\nNo faults.\n'
+    assert files(root) == before
+    assert check(caption_root) == []
+
+
+def test_every_bad_video_is_named_with_its_fault(tmp_path, capsys):
+    write_odd_video(tmp_path / 'a good one.mp4')
+    (tmp_path / '._a good one.mp4').write_bytes(b'left by macOS')
+    cut_short(write_odd_video(tmp_path / 'b.AVI', frames=99))
+    cut_short(write_odd_video(tmp_path / 'c/é.webm'))
+    (tmp_path / 'd.mp4').touch()
+    (tmp_path / 'e.mp4').write_text('<html>Not found</html>')
+    assert main(['check', str(tmp_path)]) == 1
+    output = capsys.readouterr()
+    named = [line.removeprefix(f'{tmp_path}/').split()[:3] for line in output.out.splitlines()[1:]]
+    assert list(map(' '.join, named)) == [
+        'b.AVI is cut',
+        'c/é.webm is cut',
+        'd.mp4 is empty.',
+        'e.mp4 does not',
+    ]
+    assert '4 fault(s)' in output.err
+
+
+@pytest.mark.parametrize('workers', [1, 3])
+def test_a_video_that_crashes_or_hangs_the_decoder_spoils_no_other(tmp_path, monkeypatch, workers):
+    def decode(content):
+        if content == b'crash':
+            os.kill(os.getpid(), signal.SIGKILL)
+        signal.setitimer(signal.ITIMER_REAL, 0.01 if content == b'hang' else 0)
+        time.sleep(60 if content == b'hang' else 0)
+
+    monkeypatch.setattr(probe, '_decode', decode)
+    for number, content in enumerate(['fine', 'crash', 'crash', 'fine', 'hang', 'fine']):
+        (tmp_path / f'{number}.avi').write_text(content)
+    verbs = {1: 'crashes', 2: 'crashes', 4: 'hangs'}
+    expected = [f'{tmp_path}/{number}.avi {verb} the decoder.' for number, verb in verbs.items()]
+    assert check(tmp_path, workers=workers) == expected
+
+
+def test_a_missing_video_a_shared_one_and_a_renamed_copy_are_found(root):
+    train, val, test = (first_of(root, split).split()[0] for split in ('train', 'val', 'test'))
+    (root / 'videos' / val).unlink()
+    shutil.copy(root / 'videos' / train, root / 'videos' / test)
+    last = (root / 'train.txt').read_text().splitlines()[-1]
+    with (root / 'test.txt').open('a') as file:
+        file.write(last)
+    assert check(root) == [
+        f'{root}/videos/{val} cannot be read: No such file or directory.',
+        f'One video is in several lists: {train} in train.txt, {test} in test.txt.',
+        'One video is in several lists: {0} in train.txt, {0} in test.txt.'.format(last.split()[0]),
+    ]
+
+
+def test_a_run_warns_of_a_test_video_that_it_trains_on(root, tmp_path, capsys):
+    options = {'train_cfg': dict(epochs_per_task=0, base_task=dict(epochs=0)), 'memory': None}
+    options['distillers'] = None
+    train_tiny(root, tmp_path / 'clean', options)
+    assert 'too high' not in capsys.readouterr().out
+    with (root / 'test.txt').open('a') as file:
+        file.write(first_of(root, 'train'))
+    train_tiny(root, tmp_path / 'leaky', options)
+    assert f'held-out videos {first_of(root, "train").split()[0]}.' in capsys.readouterr().out
+
+
+def test_features_are_checked_also_without_videos(caption_root, tmp_path):
+    root = shutil.copytree(caption_root, tmp_path / 'root', symlinks=True)
+    (root / 'videos').unlink()
+    damaged = cut_short(next(root.glob('features/looks/*.npy')))
+    (fault,) = check(root)
+    assert fault.startswith(f'Cannot read {damaged.stem} from the features')
+
+
+def test_nothing_to_check_is_a_mistake(tmp_path):
+    with pytest.raises(UserError, match='holds no videos'):
+        check(tmp_path)
+    with pytest.raises(UserError, match='`workers` must'):
+        check(tmp_path, workers=0)

@@ -1,0 +1,119 @@
+"""Videos as people have them."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mmengine.dataset import Compose
+
+from mmcil.datasets.video_list import video_info
+from mmcil.errors import UserError
+from mmcil.runtime.video_files import MAX_BYTES, require_whole_video
+from mmcil.structures import Sample
+from tests.support.videos import cut_short, write_odd_video
+
+PIPELINE = [
+    dict(type='DecordInit'),
+    dict(type='SampleFrames', clip_len=1, num_clips=8, test_mode=True),
+    dict(type='mmcil.OrderedDecode'),
+    dict(type='FormatShape', input_format='NCHW'),
+    dict(type='PackActionInputs'),
+]
+CONTAINERS = ['a.AVI', 'a.mp4', 'a.MOV', 'a.webm', 'a.mkv', 'a.mpg']
+
+
+def load(path):
+    return Sample('a', 0, video_info(path), Compose(PIPELINE)).load()['inputs'].float().numpy()
+
+
+def brightness(clip):
+    return np.median(clip[:, :, 36:48, 52:], axis=(1, 2, 3))
+
+
+@pytest.mark.parametrize(
+    ('name', 'oddity'),
+    [
+        *[(name, {}) for name in [*CONTAINERS, 'a.wmv']],
+        *[(name, dict(gaps=(1, 1, 7, 2))) for name in CONTAINERS],
+        ('café [1] (final).mp4', {}),
+        ('a.webm', dict(size=(97, 65))),
+        ('a.mp4', dict(size=(90, 54))),
+        ('a.mp4', dict(pixels='yuv420p10le')),
+        ('a.mov', dict(pixels='yuv420p10le', codec='libx265')),
+    ],
+    ids=str,
+)
+def test_the_middle_frame_of_each_segment_is_loaded(name, oddity, tmp_path):
+    clip = load(write_odd_video(tmp_path / name, frames=64, **oddity))
+    assert clip.shape == (8, 3, *oddity.get('size', (96, 64))[::-1])
+    assert brightness(clip) == pytest.approx(20 + 150 * np.arange(4, 64, 8) / 64, abs=5)
+
+
+def test_a_grey_video_has_three_equal_channels(tmp_path):
+    clip = load(write_odd_video(tmp_path / 'a.mp4', pixels='gray'))
+    assert np.array_equal(clip, clip[:, :1].repeat(3, axis=1))
+    assert (np.diff(brightness(clip)) > 0).all()
+
+
+@pytest.mark.parametrize('name', CONTAINERS)
+def test_fewer_frames_than_segments_are_repeated(name, tmp_path):
+    clip = load(write_odd_video(tmp_path / name, frames=3))
+    assert (len(clip), len(set(brightness(clip)))) == (8, 3)
+
+
+@pytest.mark.parametrize('quarters', [1, 2, -1])
+def test_a_phones_clip_is_turned_upright(quarters, tmp_path):
+    turned = load(write_odd_video(tmp_path / 'turned.mov', turn=90 * quarters))
+    plain = load(write_odd_video(tmp_path / 'plain.mov'))
+    assert np.abs(turned - np.rot90(plain, quarters, axes=(2, 3))).mean() < 1
+
+
+@pytest.mark.parametrize('claimed', [10, 500])
+def test_a_wrong_frame_count_in_the_header_changes_nothing(claimed, tmp_path):
+    path = write_odd_video(tmp_path / 'a.avi')
+    expected, content = load(path), bytearray(path.read_bytes())
+    for header, offset in ((b'avih', 24), (b'strh', 40)):
+        start = content.index(header) + offset
+        assert content[start] == 24
+        content[start : start + 4] = claimed.to_bytes(4, 'little')
+    path.write_bytes(content)
+    assert np.array_equal(load(path), expected)
+
+
+@pytest.fixture(scope='module')
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp('whole')
+    streamable = write_odd_video(folder / 'b.mp4', options=dict(movflags='faststart'))
+    return [streamable, *(write_odd_video(folder / name, frames=99) for name in CONTAINERS)]
+
+
+@given(st.floats(0.45, 0.8))
+def test_a_file_that_is_cut_short_never_reaches_the_decoder(whole, share):
+    for path in whole:
+        copy = path.with_stem('cut')
+        copy.write_bytes(path.read_bytes())
+        # An MPEG stream that ends with a packet is a shorter video like any other.
+        if cut_short(copy, share).suffix != '.mpg' or copy.stat().st_size % 2048 > 30:
+            with pytest.raises(UserError, match=f'{copy.name} is cut short'):
+                load(copy)
+
+
+@given(st.binary(max_size=60))
+def test_what_follows_a_whole_video_is_passed_over_and_any_start_is_safe_to_read(whole, extra):
+    for path in whole:
+        copy = path.with_stem('more')
+        copy.write_bytes(path.read_bytes() + b'x' + extra)
+        require_whole_video(str(copy))
+        copy.write_bytes(path.read_bytes()[:8] + extra)
+        try:
+            require_whole_video(str(copy))
+        except UserError as error:
+            assert 'cut short' in str(error)  # noqa: PT017
+
+
+@pytest.mark.parametrize(('size', 'message'), [(0, 'is empty'), (MAX_BYTES + 1, '4 GiB limit')])
+def test_an_empty_or_huge_file_is_refused_unread(size, message, tmp_path):
+    with (tmp_path / 'a.mp4').open('wb') as file:
+        file.truncate(size)
+    with pytest.raises(UserError, match=message):
+        load(tmp_path / 'a.mp4')
