@@ -8,10 +8,12 @@ model = dict(
         model='vit_small_patch14_dinov2',
         pretrained='facebook/dinov2-small',
         img_size=224,
+        trend=3,
+        num_segments=4,
     ),
-    cls_head=dict(type='mmcil.LinearHead', in_channels=384),
+    cls_head=dict(type='mmcil.LinearHead', in_channels=2 * 384),
 )
-memory = dict(type='mmcil.ClassStatistics', shrinkage=0.5)
+memory = dict(type='mmcil.ClassStatistics', shrinkage=0.7)
 train_cfg = dict(epochs_per_task=0, base_task=dict(epochs=0))
 
 val_pipeline = [

@@ -47,17 +47,20 @@ class ClassMoments:
         self.counts[label] += new
 
     def discriminant(self, shrinkage: float) -> tuple[Tensor, Tensor]:
-        """The weights and biases of linear discriminant analysis, with equal priors."""
+        """Weights and biases that pick the class mean of the highest cosine, after whitening.
+
+        A distance, as in the textbook, would punish classes whose few videos give a noisy mean.
+        """
         means = self.means.double()
         channels = means.shape[1]
         covariance = self._unpacked() / max(int(self.counts.sum()) - len(self.counts), 1)
         # Classes of one video each have no spread to measure by.
         variance = covariance.trace().item() / channels or 1.0
         shrunk = (1 - shrinkage) * covariance + shrinkage * variance * torch.eye(channels).double()
-        # A shift common to all classes changes no probability, and keeps the logits small.
         centre = means.mean(dim=0)
         weights = torch.linalg.solve(shrunk, (means - centre).T).T
-        return weights.float(), -(weights * (means + centre)).sum(dim=1).float() / 2
+        lengths = (weights * (means - centre)).sum(dim=1, keepdim=True).clamp_min(1e-12).sqrt()
+        return (weights / lengths).float(), -(weights / lengths @ centre).float()
 
     def _packed(self, spread: Tensor) -> Tensor:
         return (spread.T @ spread)[self._upper()] if self.has_covariance else spread.square().sum()

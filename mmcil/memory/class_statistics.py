@@ -18,15 +18,15 @@ FORMAT_VERSION = 1
 class ClassStatistics(MemoryBuffer):
     """Keeps no pixels, only the statistics of a fixed backbone's features, and solves for the head.
 
-    This is streaming linear discriminant analysis (Hayes and Kanan, CVPR Workshops 2020). It
-    forgets nothing: after any order of tasks, the head is that of learning all classes at once.
+    They are those of streaming linear discriminant analysis (Hayes and Kanan, CVPR Workshops
+    2020). After any order of tasks, the head is that of learning all classes at once.
 
     Args:
         shrinkage: How far the classes' shared covariance is drawn towards a multiple of the
-            identity, above 0. At 1 the nearest mean wins, and no covariance is stored.
+            identity, above 0. At 1 nothing is whitened, and no covariance is stored.
     """
 
-    def __init__(self, shrinkage: float = 0.5) -> None:
+    def __init__(self, shrinkage: float = 0.7) -> None:
         require_positive('shrinkage', shrinkage)
         require_share('shrinkage', shrinkage)
         self.shrinkage = shrinkage

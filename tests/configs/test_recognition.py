@@ -53,7 +53,9 @@ def shrunk(name, overrides='', size=32):
     options = {
         'model.backbone.pretrained': None,
         'scenario': dict(base=2, increment=2, max_tasks=2),
-        'train_cfg': dict(epochs_per_task=1, base_task=dict(epochs=1)),
+        'train_cfg': dict(
+            epochs_per_task=min(cfg.train_cfg.epochs_per_task, 1), base_task=dict(epochs=1)
+        ),
         'train_dataloader': dict(num_workers=0, batch_size=4),
         'test_dataloader.num_workers': 0,
     }
@@ -69,7 +71,7 @@ def shrunk(name, overrides='', size=32):
     else:
         size -= size % (14 if 'patch14' in cfg.model.backbone.model else 16)
         options['model.backbone'] = dict(img_size=size, embed_dim=24)
-        options['model.cls_head.in_channels'] = 24
+        options['model.cls_head.in_channels'] = 48 if cfg.model.backbone.get('trend') else 24
     if 'per_class' in cfg.get('memory', ()):
         options['memory.per_class'] = 1
         if cfg.memory.get('condenser'):
@@ -88,7 +90,7 @@ def test_every_config_runs_two_tasks(name, data_root, tmp_path):
     steps = train(cfg, data_root=data_root, work_dir=tmp_path)['steps']
     sizes, memory = [step['memory_bytes'] for step in steps], cfg.get('memory', {})
     if 'shrinkage' in memory:
-        assert sizes == [4 * (n * 25 + 24 * 25 // 2) for n in (2, 4)]
+        assert sizes == [4 * (n * 49 + 48 * 49 // 2) for n in (2, 4)]
     elif 'codec' in memory:
         assert 0 < sizes[0] < sizes[1] < 3072 * 2
     else:

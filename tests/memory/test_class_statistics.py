@@ -26,7 +26,7 @@ def moments_of(features, labels, has_covariance=True, cut=0):
 
 
 @given(st.integers(0, 30), st.sampled_from([0.01, 0.5, 1]))
-def test_the_head_ranks_by_mahalanobis_distance_however_the_videos_arrive(cut, shrinkage):
+def test_the_head_ranks_by_whitened_cosine_however_the_videos_arrive(cut, shrinkage):
     torch.manual_seed(cut)
     labels = torch.randperm(30) % 3
     features = torch.randn(30, 4) @ torch.randn(4, 4) + labels[:, None] + 10
@@ -35,16 +35,19 @@ def test_the_head_ranks_by_mahalanobis_distance_however_the_videos_arrive(cut, s
     classes = [features[labels == label].double() for label in range(3)]
     pooled = sum(one.T.cov() for one in classes) / 3
     shrunk = (1 - shrinkage) * pooled + shrinkage * pooled.diag().mean() * torch.eye(4)
-    gaps = torch.stack([features - one.mean(dim=0) for one in classes], dim=1)
-    expected = (-(gaps @ shrunk.inverse() * gaps).sum(dim=2) / 2).softmax(dim=1).float()
-    found = (features @ weights.T + biases).softmax(dim=1)
-    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+    whitening = torch.linalg.cholesky(shrunk.inverse())
+    means = torch.stack([one.mean(dim=0) for one in classes])
+    white, directions = ((one - means.mean(dim=0)) @ whitening for one in (features, means))
+    expected = white @ torch.nn.functional.normalize(directions).T
+    torch.testing.assert_close(features @ weights.T + biases, expected.float(), atol=1e-3, rtol=0)
 
 
-def test_one_video_a_class_is_enough():
-    features = torch.randn(3, 8)
-    weights, biases = moments_of(features, torch.arange(3)).discriminant(0.5)
-    assert (features @ weights.T + biases).argmax(dim=1).tolist() == [0, 1, 2]
+@pytest.mark.parametrize('classes', [1, 3])
+def test_one_video_a_class_is_enough(classes):
+    features = torch.randn(classes, 8)
+    weights, biases = moments_of(features, torch.arange(classes)).discriminant(0.5)
+    assert (features @ weights.T + biases).argmax(dim=1).tolist() == list(range(classes))
+    assert weights.isfinite().all()
 
 
 @pytest.fixture(scope='module')

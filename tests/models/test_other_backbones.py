@@ -79,3 +79,13 @@ def test_dinov2_loads_from_the_names_that_its_authors_publish(tmp_path):
     backbone = TimmFrames('vit_small_patch14_dinov2', str(path), **shape)
     backbone.init_weights()
     torch.testing.assert_close(dict(backbone.network.state_dict()), own, rtol=0, atol=0)
+
+
+def test_the_trend_of_a_clip_is_the_slope_of_its_features():
+    backbone = TimmFrames('resnet10t', None, trend=3, num_segments=3)
+    backbone.network = torch.nn.Identity()
+    rising_then_falling = torch.tensor([[1.0], [3], [5], [5], [3], [1]])
+    clips = backbone(rising_then_falling).reshape(2, 3, 2).mean(dim=1)
+    # A slope of 2 a frame, times the deviation of the times 0, 1 and 2.
+    slope = 3 * 2 * (2 / 3) ** 0.5
+    torch.testing.assert_close(clips, torch.tensor([[3, slope], [3, -slope]]))

@@ -1,9 +1,11 @@
 from functools import partial
 from typing import Any
 
+import torch
 from mmengine.model import BaseModule
 from torch import Tensor
 
+from mmcil.errors import require_amount, require_count
 from mmcil.models.timm_networks import timm_network
 from mmcil.registry import MODELS
 
@@ -17,11 +19,24 @@ class TimmFrames(BaseModule):
     Args:
         model: A timm name, such as ``vit_base_patch16_224.augreg_in21k_ft_in1k``.
         pretrained: True for timm's own weights, a Hugging Face repository, a file, or None.
+        trend: Above 0 it gives C more channels, weighted by this: the features times the frame's
+            place in time. Their mean over a clip tells sitting down from standing up.
+        num_segments: The frames of a clip, for ``trend``.
         options: For ``timm.create_model``, such as ``img_size``.
     """
 
-    def __init__(self, model: str, pretrained: bool | str | None = True, **options: Any) -> None:
+    def __init__(
+        self,
+        model: str,
+        pretrained: bool | str | None = True,
+        trend: float = 0.0,
+        num_segments: int = 8,
+        **options: Any,
+    ) -> None:
+        require_amount('trend', trend)
+        require_count('num_segments', num_segments, minimum=2)
         super().__init__()
+        self.trend, self.num_segments = trend, num_segments
         self._initial_network = partial(timm_network, model, pretrained, **options)
         self.network = timm_network(model, None, **options)
 
@@ -30,4 +45,10 @@ class TimmFrames(BaseModule):
         self.network.load_state_dict(self._initial_network().state_dict())
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.network(frames)
+        features = self.network(frames)
+        if not self.trend:
+            return features
+        times = torch.linspace(-1, 1, self.num_segments, device=features.device)
+        weights = self.trend * times / times.square().mean().sqrt()
+        changes = features.unflatten(0, (-1, self.num_segments)) * weights[:, None]
+        return torch.cat([features, changes.flatten(0, 1)], dim=1)
