@@ -1,6 +1,6 @@
 """Finds and reads configs, by path or by shipped name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from os import PathLike
 from pathlib import Path
@@ -91,6 +91,13 @@ def apply_options(cfg: 'Config', options: Mapping[str, Any]) -> None:
             cfg.merge_from_dict({key: deepcopy(value)})
 
 
+def override_stored(cfg: 'Config', options: Mapping[str, Any] | None) -> None:
+    """Apply a user's options to a checkpoint's config, and import the modules that they name."""
+    apply_options(cfg, options or {})
+    if any(key.startswith('custom_imports') for key in options or {}):
+        import_custom_modules(cfg.custom_imports)
+
+
 def import_custom_modules(custom_imports: Mapping[str, Any] | None) -> None:
     from mmengine.utils import import_modules_from_strings
 
@@ -102,3 +109,12 @@ def import_custom_modules(custom_imports: Mapping[str, Any] | None) -> None:
             f'`custom_imports` failed: {error.__context__ or error}. '
             'Install the module, or put its folder on PYTHONPATH.'
         ) from error
+
+
+def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each value that holds no others, with the keys that lead to it."""
+    if isinstance(value, Mapping | list | tuple) and (value or not path):
+        for key, one in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from leaves(one, (*path, str(key)))
+    else:
+        yield path, value

@@ -49,6 +49,12 @@ def require_share(name: str, value: object) -> None:
         raise ValueError(f'`{name}` must be a number from 0 to 1, not {value!r}.')
 
 
+def require_quality(value: object) -> None:
+    """Reject a picture's ``quality`` that is not from 1 to 100."""
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= 100:
+        raise ValueError(f'`quality` must be a whole number from 1 to 100, not {value!r}.')
+
+
 def require_path(name: str, value: object) -> None:
     """Reject a constructor argument that is not a path."""
     if not isinstance(value, str | PathLike) or not value:

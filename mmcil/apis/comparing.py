@@ -7,13 +7,13 @@ import numpy as np
 
 import mmcil.plugins  # noqa: F401
 from mmcil.datasets.splitting import source_by_name
-from mmcil.datasets.text_files import read_json
 from mmcil.engine.checkpoint import load_checkpoint
 from mmcil.engine.stored_config import scoring_config
 from mmcil.errors import UserError
 from mmcil.evaluation.bootstrap import Interval, paired_interval
 from mmcil.registry import METRICS
 from mmcil.runtime.run_folder import RunFolder
+from mmcil.visualization.runs import read_run
 
 
 def final_lead(runs: Sequence[Path], others: Sequence[Path]) -> dict[str, Interval]:
@@ -39,7 +39,7 @@ def _final_scores(run: Path) -> tuple[list[str], dict[str, list[float]]]:
     folder = RunFolder(run)
     checkpoint = load_checkpoint(folder.require_task_checkpoint())
     metric = METRICS.build(scoring_config(checkpoint['config'], trust=False).test_evaluator)
-    path = folder.task_output('predictions', len(checkpoint['tasks']) - 1)
-    predictions = read_json(path)['predictions']
+    if not (predictions := read_run(run).predictions(len(checkpoint['tasks']) - 1)):
+        raise UserError(f'{run} has no predictions of its last task.')
     videos = sorted(predictions)
     return videos, metric.score_each([predictions[video] for video in videos])

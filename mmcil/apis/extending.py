@@ -8,7 +8,7 @@ from mmengine.config import Config
 import mmcil.plugins  # noqa: F401
 from mmcil.apis.extraction import extract
 from mmcil.apis.training import run_config
-from mmcil.config_files import apply_options
+from mmcil.config_files import override_stored
 from mmcil.datasets import caption_file
 from mmcil.datasets.data_root import read_classes
 from mmcil.datasets.rerooting import move_to_root
@@ -57,7 +57,7 @@ def extend(
             f'{trained.path} {does} videos, and {root} is data for a model that {suits}.'
         )
     cfg = _extension_config(trained, root, trust)
-    apply_options(cfg, cfg_options or {})
+    override_stored(cfg, cfg_options)
     extension_checks.require_memory(trained)
     if any((cfg.get('extractors') or {}).values()):
         extract(root, Config({**cfg.to_dict(), 'custom_imports': None}))

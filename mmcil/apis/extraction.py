@@ -1,4 +1,3 @@
-import os
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -10,6 +9,7 @@ from mmengine.registry import DefaultScope
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import import_custom_modules, load_config
 from mmcil.engine.loading import Loaders
+from mmcil.engine.run_config import absolute
 from mmcil.errors import UserError, config_key
 from mmcil.extraction.writing import extract_stream
 from mmcil.runtime.console import show
@@ -42,7 +42,7 @@ def extract(
         loaders = Loaders(cfg.get('extract_dataloader') or {})
     precision = Precision.from_optim_wrapper(dict(type='AmpOptimWrapper') if amp else {})
     # Absolute, as in a run, so that messages name the same paths.
-    root = Path(os.path.abspath(os.path.expanduser(data_root)))
+    root = Path(absolute(data_root))
     with config_key('train_dataloader'):
         roots = [root / domain for domain in cfg.train_dataloader.dataset.get('domains') or ['']]
     with DefaultScope.overwrite_default_scope('mmaction'):

@@ -6,7 +6,7 @@ from typing import Any
 from mmengine.registry import DefaultScope
 
 import mmcil.plugins  # noqa: F401
-from mmcil.config_files import apply_options
+from mmcil.config_files import override_stored
 from mmcil.datasets.video_folder import EXTENSIONS, VideoFolder
 from mmcil.engine.prediction import Prediction, caption_videos, classify_videos
 from mmcil.engine.stored_config import scoring_config
@@ -53,7 +53,7 @@ def predict(
         if by != 'head':
             raise UserError(f'{trained.path} captions videos, so it has no class means.')
         cfg.extractors = trained.extractors(trust)
-    apply_options(cfg, cfg_options or {})
+    override_stored(cfg, cfg_options)
 
     with DefaultScope.overwrite_default_scope('mmaction'):
         model = trained.build_model(cfg)

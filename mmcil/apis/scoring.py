@@ -6,7 +6,7 @@ from mmengine.config import Config
 from mmengine.registry import DefaultScope
 
 import mmcil.plugins  # noqa: F401
-from mmcil.config_files import apply_options, import_custom_modules, load_config
+from mmcil.config_files import import_custom_modules, load_config, override_stored
 from mmcil.datasets.rerooting import move_to_root
 from mmcil.engine.run_config import absolute
 from mmcil.engine.scorer import Scorer
@@ -48,8 +48,7 @@ def score(
     with DefaultScope.overwrite_default_scope('mmaction'):
         if data_root is not None:
             move_to_root(cfg, absolute(data_root))
-        apply_options(cfg, cfg_options or {})
-        import_custom_modules(cfg.get('custom_imports'))
+        override_stored(cfg, cfg_options)
         scorer = Scorer(cfg, split or split_of(stored), trained.checkpoint)
         model = trained.build_model(cfg)
     scorer.check(model, trained.tasks)

@@ -21,6 +21,7 @@ _COMMANDS = dict(
     report=report,
     config=config,
 )
+_FOR_ONE_RANK = ('prepare', 'check', 'report', 'config')
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,11 +32,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         summary = command.__doc__
         command.add_arguments(commands.add_parser(name, help=summary, description=summary))
     args = parser.parse_args(argv)
+    is_main_rank = os.environ.get('RANK', '0') == '0'
+    if args.command in _FOR_ONE_RANK and not is_main_rank:
+        return 0
     try:
         with failures_explained():
             _COMMANDS[args.command].run(args)
     except UserError as error:
-        if os.environ.get('RANK', '0') != '0':
+        if not is_main_rank:
             # If rank 0 has the same error, it says so, and torchrun ends us before we repeat it.
             time.sleep(10)
         print(f'\nError: {error}', file=sys.stderr)

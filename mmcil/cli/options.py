@@ -21,7 +21,7 @@ def add_training_flags(parser: ArgumentParser) -> None:
 
 def add_trust(parser: ArgumentParser) -> None:
     parser.add_argument(
-        '--trust', action='store_true', help='run the custom_imports that the checkpoint names'
+        '--trust', action='store_true', help='import and build all that the checkpoint names'
     )
 
 

@@ -1,6 +1,5 @@
 """Write a data root from videos and their annotations. No video is copied."""
 
-import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
@@ -49,8 +48,6 @@ def fraction(text: str) -> float:
 
 
 def run(args: Namespace) -> None:
-    if os.environ.get('RANK', '0') != '0':
-        return
     options = {name: value for name, value in vars(args).items() if name != 'command'}
     catalog, notes = prepare(**options)
     counts = [f'{len(videos):,} {split}' for split, videos in catalog.splits.items() if videos]

@@ -15,7 +15,7 @@ from mmengine.dataset import Compose
 
 from mmcil.datasets.frame_file import FrameFile, Stamp, write_frame_file
 from mmcil.datasets.ordered_decode import OrderedDecode, frames_in_order, with_frames
-from mmcil.errors import require_count, require_path
+from mmcil.errors import require_count, require_path, require_quality
 
 
 class FrameCache:
@@ -31,9 +31,7 @@ class FrameCache:
 
     def __init__(self, folder: str, quality: int = 90, short_side: int | None = None) -> None:
         require_path('folder', folder)
-        require_count('quality', quality)
-        if quality > 100:
-            raise ValueError(f'`quality` must be 100 at most, not {quality}.')
+        require_quality(quality)
         if short_side is not None:
             require_count('short_side', short_side)
         self.folder = Path(os.path.abspath(os.path.expanduser(folder)))

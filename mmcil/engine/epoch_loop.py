@@ -35,9 +35,7 @@ class EpochLoop(EpochBasedTrainLoop):
         super().__init__(runner, dataloader, max_epochs)
         self.model: BaseModel = runner.model
 
-    def run_epoch(
-        self, key: Key = (), description: str = '', stopped: MidEpoch | None = None
-    ) -> MidEpoch | None:
+    def run_epoch(self, key: Key, description: str, stopped: MidEpoch | None) -> MidEpoch | None:
         """One pass over ``dataloader``, with all random draws made from ``key``.
 
         On SIGTERM it returns where it is, which a later call takes as ``stopped``.

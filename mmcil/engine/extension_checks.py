@@ -33,7 +33,9 @@ def _extends(run: Checkpoint, earlier: Checkpoint) -> bool:
 def require_memory(earlier: Trained) -> None:
     folder = earlier.path.parent
     records = earlier.checkpoint['parts'].get('memory', {}).get('records', [])
-    shards = sorted({folder / 'memory' / record['shard'] for record in records})
+    # Only ExemplarBuffer's are known. Another memory checks its own files when it begins.
+    names = {one['shard'] for one in records if isinstance(one, dict) and 'shard' in one}
+    shards = [folder / 'memory' / name for name in sorted(names)]
     if missing := [shard for shard in shards if not shard.exists()]:
         advice = 'A run needs its whole memory folder.'
         if RunFolder(folder).task_checkpoint(len(earlier.tasks)).exists():

@@ -51,5 +51,6 @@ class Trained:
 
     def extractors(self, trust: bool) -> dict[str, Any]:
         """What made each stream that it was trained on. None for features from elsewhere."""
-        part = dict(extractors=self.checkpoint['metainfo'].get('extractors', {}))
-        return vetted(part, self.config, trust)['extractors']
+        streams = self.checkpoint['metainfo'].get('extractors', {})
+        made = dict(extractors={name: one for name, one in streams.items() if one is not None})
+        return streams | vetted(made, self.config, trust)['extractors']

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+_RESAMPLES = 10_000
+
 
 class Interval(NamedTuple):
     mean: float
@@ -12,9 +14,7 @@ class Interval(NamedTuple):
     high: float
 
 
-def paired_interval(
-    differences: Sequence[float], groups: Sequence[str], resamples: int = 10_000
-) -> Interval:
+def paired_interval(differences: Sequence[float], groups: Sequence[str]) -> Interval:
     """The mean of each video's difference in score, and its 95% percentile bootstrap interval.
 
     The videos of one group, such as clips of one source, are drawn together.
@@ -22,7 +22,7 @@ def paired_interval(
     _, group_of = np.unique(groups, return_inverse=True)
     sums, sizes = np.bincount(group_of, weights=differences), np.bincount(group_of)
     generator = np.random.default_rng(0)
-    draws = (generator.integers(len(sizes), size=len(sizes)) for _ in range(resamples))
+    draws = (generator.integers(len(sizes), size=len(sizes)) for _ in range(_RESAMPLES))
     means = [sums[drawn].sum() / sizes[drawn].sum() for drawn in draws]
     low, high = np.percentile(means, [2.5, 97.5])
     return Interval(float(np.mean(differences)), float(low), float(high))

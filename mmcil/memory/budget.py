@@ -23,14 +23,14 @@ class Budget:
 
     per_class: int | None = None
     total: int | None = None
-    bytes_per_class: int | None = None
+    per_class_bytes: int | None = None
     total_bytes: int | None = None
 
     def __post_init__(self) -> None:
         limits = {name: limit for name, limit in vars(self).items() if limit is not None}
         if not limits:
             raise ValueError(
-                'it needs a budget: `per_class`, `total`, `bytes_per_class` or `total_bytes`.'
+                'it needs a budget: `per_class`, `total`, `per_class_bytes` or `total_bytes`.'
             )
         for name, limit in limits.items():
             require_count(name, limit)
@@ -45,14 +45,14 @@ class Budget:
         return Share(
             min(self.per_class or inf, self.total // classes if self.total else inf),
             min(
-                self.bytes_per_class or inf,
+                self.per_class_bytes or inf,
                 self.total_bytes // classes if self.total_bytes else inf,
             ),
         )
 
     def require_fit(self, size: int, classes: int) -> None:
         """Stop if one of so many classes could not keep even one exemplar of ``size`` bytes."""
-        for name, needed in dict(bytes_per_class=size, total_bytes=size * classes).items():
+        for name, needed in dict(per_class_bytes=size, total_bytes=size * classes).items():
             if (limit := getattr(self, name) or inf) < needed:
                 raise UserError(
                     f'`memory.{name}` is {limit:,}, but an exemplar takes {size:,} bytes, and each '

@@ -39,7 +39,7 @@ class ExemplarBuffer(MemoryBuffer):
     Args:
         per_class: Exemplars of each class, at most.
         total: Exemplars in all, at most. Classes get equal shares, so old ones lose their last.
-        bytes_per_class: Bytes of each class, at most. It keeps its best exemplars that fit.
+        per_class_bytes: Bytes of each class, at most. It keeps its best exemplars that fit.
         total_bytes: Bytes in all, at most, in equal shares.
         sampler: Which videos. The default is herding.
         condenser: What to store of each. None stores the whole clip.
@@ -56,7 +56,7 @@ class ExemplarBuffer(MemoryBuffer):
         self,
         per_class: int | None = None,
         total: int | None = None,
-        bytes_per_class: int | None = None,
+        per_class_bytes: int | None = None,
         total_bytes: int | None = None,
         sampler: Mapping[str, Any] | None = None,
         condenser: Mapping[str, Any] | None = None,
@@ -66,7 +66,7 @@ class ExemplarBuffer(MemoryBuffer):
         source_frames: int | None = None,
         previews: int = 0,
     ) -> None:
-        self.budget = Budget(per_class, total, bytes_per_class, total_bytes)
+        self.budget = Budget(per_class, total, per_class_bytes, total_bytes)
         with config_key('memory.sampler'):
             sampler = sampler or dict(type='mmcil.Herding')
             self.sampler: ExemplarSampler = build_part(sampler, EXEMPLAR_SAMPLERS, ExemplarSampler)

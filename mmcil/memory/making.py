@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from mmcil import __version__
 from mmcil.errors import UserError
 from mmcil.memory.base import Condensed, SourceClip
 from mmcil.memory.clip_layout import to_clips
@@ -59,7 +60,7 @@ class Maker:
 
     def _open(self) -> Pending:
         context = self._context
-        about = (self._recipe.settings, self._seed, context.precision, self._shown)
+        about = (__version__, self._recipe.settings, self._seed, context.precision, self._shown)
         pending = Pending.of(
             context.work_dir, context.task.index, weights_digest(context.model, about)
         )

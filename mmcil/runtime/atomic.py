@@ -15,14 +15,16 @@ from mmcil.errors import UserError
 def atomic_file(path: Path, shared: bool = False) -> Iterator[BinaryIO]:
     """Open a file that takes the name ``path`` only when the block has ended well.
 
-    The draft's name is fixed, so the next attempt overwrites what a kill left behind.
+    The draft's name is fixed, so the next attempt replaces what a kill left behind.
     With ``shared`` it is not, since other processes may be writing the same file.
     """
     draft = path.with_name(f'.{path.name}{uuid4().hex if shared else ""}.partial')
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open('wb') as file:
+            # Made anew, so that no link in a folder from elsewhere is followed.
+            draft.unlink(missing_ok=True)
+            with draft.open('xb') as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

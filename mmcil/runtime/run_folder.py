@@ -9,7 +9,8 @@ from typing import BinaryIO
 from mmcil.errors import UserError
 from mmcil.runtime.atomic import atomic_file
 
-_INHERITED = ('memory', 'previews', 'predictions', 'captions')
+# A metric may export into a folder of any name.
+_INHERITED = ('memory/**/[!.]*', 'previews/[!.]*', '*/task_*.json')
 
 
 class RunFolder:
@@ -44,7 +45,7 @@ class RunFolder:
 
     def inherit(self, earlier: Path, tasks: int) -> None:
         """Copy the memory of the run in ``earlier``, and its outputs of so many tasks."""
-        for path in (one for name in _INHERITED for one in (earlier / name).rglob('[!.]*')):
+        for path in {one for pattern in _INHERITED for one in earlier.glob(pattern)}:
             task = re.match(r'task_(\d+)', path.name)
             if path.is_file() and (task is None or int(task[1]) < tasks):
                 try:

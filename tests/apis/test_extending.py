@@ -270,6 +270,11 @@ def test_mistakes_are_named_and_leave_the_folder_free(
         ('optim_wrapper', dict(constructor='fractions.Fraction')),
         ('custom_hooks', [dict(type='fractions.Fraction')]),
         ('visualizer', dict(type='Visualizer', vis_backends=[dict(type='WandbVisBackend')])),
+        ('test_dataloader', dict(dataset=dict(type='PoseDataset', ann_file='a.pkl'))),
+        ('test_evaluator', dict(type='MultiSportsMetric', ann_file='a.pkl')),
+        ('model', dict(cls_head=dict(type='UniFormerHead', channel_map='a.pkl'))),
+        ('train_pipeline', [dict(type='DecordInit', io_backend='memcached')]),
+        ('default_hooks', dict(logger=dict(type='LoggerHook', backend_args=dict(backend='lmdb')))),
     ],
 )
 def test_a_stored_config_builds_nothing_foreign(key, value, first, roots, tmp_path):
@@ -291,6 +296,34 @@ def test_stored_imports_and_weights_are_not_followed(first, roots, in_one_run, t
         extend(tmp_path / 'first', **flags, trust=True)
     extend(tmp_path / 'first', **flags)
     assert_same_end(tmp_path / 'run', in_one_run, 1)
+    assert 'absent_module' not in (tmp_path / 'run/resolved_config.py').read_text()
+    with pytest.raises(UserError, match='my_module'):
+        extend(
+            tmp_path / 'first',
+            **flags,
+            resume=True,
+            cfg_options={'custom_imports.imports': ['my_module']},
+        )
+
+
+def test_a_stored_config_chooses_no_place_to_write_and_no_odd_key(first, roots, tmp_path):
+    earlier, saved = shutil.copytree(first, tmp_path / 'first'), checkpoint(first, 0)
+    elsewhere = str(tmp_path / 'elsewhere')
+    back_end = dict(type='LocalVisBackend', save_dir=elsewhere, config_save_file=f'{elsewhere}.py')
+    saved['config'].update(
+        visualizer=dict(type='Visualizer', vis_backends=[back_end]),
+        frame_cache=dict(folder=elsewhere),
+        launcher='slurm',
+    )
+    torch.save(saved, earlier / 'task_0.pth')
+    root = shutil.copytree(roots[1], tmp_path / 'root', symlinks=True)
+    extend(earlier, data_root=root, work_dir=tmp_path / 'run')
+    assert {path.name for path in tmp_path.iterdir()} == {'first', 'root', 'run'}
+
+    saved['config']['notes'] = {"it's": {}}
+    torch.save(saved, earlier / 'task_0.pth')
+    with pytest.raises(UserError, match='no plain name'):
+        extend(earlier, data_root=root, work_dir=tmp_path / 'other')
 
 
 def caption_data(folder, looks):

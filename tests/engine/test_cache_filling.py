@@ -54,7 +54,7 @@ def test_a_disk_without_room_stops_the_run_before_training(data_root, tmp_path, 
 @pytest.mark.parametrize(
     ('options', 'message'),
     [
-        ({'frame_cache.quality': 101}, '`frame_cache` is wrong: `quality` must be 100 at most'),
+        ({'frame_cache.quality': 101}, '`frame_cache` is wrong: `quality` must be .* to 100'),
         ({'frame_cache.size': 1}, "`frame_cache` is wrong: .*'size'"),
         ({'frame_cache.folder': None}, '`folder` must be a path'),
         ({'frame_cache': True}, '`frame_cache` is wrong: .*frame_cache.quality=90'),

@@ -110,8 +110,9 @@ def test_a_disk_that_fills_up_leaves_a_run_to_resume(attempt, unbroken, ranks, f
     real = io.open
 
     def full(path, mode='r', *args, **kwargs):
-        is_full = file in str(path) and mode[0] in 'wa'
-        return real('/dev/full' if is_full else path, mode, *args, **kwargs)
+        if file in str(path) and mode[0] in 'awx':
+            path, mode = '/dev/full', mode.replace('x', 'w')
+        return real(path, mode, *args, **kwargs)
 
     with patch('io.open', full), patch('builtins.open', full):
         ended = attempt('framemaker', ranks, tmp_path)

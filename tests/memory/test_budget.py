@@ -84,7 +84,7 @@ def record(size, label=0, key=''):
 
 
 def test_bytes_are_shared_out_as_exemplars_are():
-    share = Budget(bytes_per_class=900, total_bytes=3203).share(classes=4)
+    share = Budget(per_class_bytes=900, total_bytes=3203).share(classes=4)
     assert share == (inf, 800)
     assert room_for_new(share, [record(700)], videos_before=30, videos_now=10) == (10, 200)
 

@@ -17,3 +17,11 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path):
     with pytest.raises(UserError, match=r'Cannot write .*file: No space left'):
         fill_the_disk()
     assert files(tmp_path) == dict(file=b'old')
+
+
+def test_a_link_in_the_drafts_place_is_not_followed(tmp_path):
+    (tmp_path / 'other').write_bytes(b'mine')
+    (tmp_path / '.file.partial').symlink_to(tmp_path / 'other')
+    with atomic_file(tmp_path / 'file') as file:
+        file.write(b'new')
+    assert files(tmp_path) == dict(file=b'new', other=b'mine')

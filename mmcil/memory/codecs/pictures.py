@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from mmcil.errors import UserError, require_count
+from mmcil.errors import UserError, require_quality
 from mmcil.memory.codecs.base import Codec
 from mmcil.registry import CODECS
 
@@ -15,9 +15,7 @@ class _PictureCodec(Codec):
     _max_side: ClassVar[int]
 
     def __init__(self, quality: int, **options: Any) -> None:
-        require_count('quality', quality)
-        if quality > 100:
-            raise ValueError(f'`quality` must be from 1 to 100, not {quality}.')
+        require_quality(quality)
         self._options = dict(options, quality=quality)
 
     def encode(self, frames: np.ndarray) -> bytes:
