@@ -5,6 +5,8 @@ import os
 os.environ.setdefault('MMCIL_TEST_GPUS', os.environ.get('CUDA_VISIBLE_DEVICES', '0'))
 os.environ['CUDA_VISIBLE_DEVICES'] = ''
 
+# Before decord, whose older codecs would otherwise stand in for PyAV's own.
+import av  # noqa: F401
 import pytest
 
 pytest.register_assert_rewrite('tests.support')

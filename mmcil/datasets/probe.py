@@ -109,4 +109,5 @@ def _decode(content: bytes) -> None:
     reader = VideoReader(BytesIO(content), num_threads=1)
     for _ in range(max(len(reader), 1)):
         signal.alarm(_PATIENCE_SECONDS)
-        reader.next()
+        if reader.next().shape[-1] != 3:
+            raise ValueError('decord pads some narrow frames, and then cannot batch them.')

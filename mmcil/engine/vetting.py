@@ -30,6 +30,9 @@ _HARMLESS_NAMES = {
     *('ActionVisualizer', 'Visualizer', 'LocalVisBackend', 'TensorboardVisBackend'),
 }
 _TYPE_KEYS = ('type', 'constructor', 'runner_type')
+# Some of the harmless classes hand these to a registry, as a type.
+_TYPE_OPTIONS = ('resize_type', 'conv_type', 'padding_mode', 'norm', 'act')
+_PADDINGS = {'zeros', 'circular', 'constant', 'edge', 'symmetric'}
 _SCOPE_KEYS = ('_scope_', 'default_scope')
 _STORAGE_KEYS = {'io_backend', 'backend_args', 'file_client_args'}
 # Without these, a run writes into its own folder and its data root.
@@ -68,7 +71,8 @@ def _refuse(reason: str) -> None:
 
 def _objection(path: tuple[str, ...], value: object, allowed: set[str]) -> str | None:
     name = path[-1]
-    if name in _TYPE_KEYS and str(value) not in allowed:
+    is_type_option = name in _TYPE_OPTIONS and isinstance(value, str) and value not in _PADDINGS
+    if (name in _TYPE_KEYS or is_type_option) and str(value) not in allowed:
         return 'is not registered, or not known to be harmless'
     if name in _SCOPE_KEYS and value not in ('mmcil', 'mmaction', 'mmengine'):
         return 'is not registered'

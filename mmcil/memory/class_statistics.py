@@ -1,6 +1,7 @@
 from typing import Any
 
 import torch
+from mmengine.model import BaseModel
 
 from mmcil.errors import UserError, require_positive, require_share
 from mmcil.memory.base import MemoryBuffer, require_memory_format
@@ -32,6 +33,7 @@ class ClassStatistics(MemoryBuffer):
         self.shrinkage = shrinkage
         self._moments: ClassMoments | None = None
         self._backbone: str | None = None  # The digest of the weights that gave the features.
+        self._scaling: dict[str, Any] | None = None
 
     @property
     def memory_bytes(self) -> int:
@@ -45,6 +47,12 @@ class ClassStatistics(MemoryBuffer):
             raise UserError("Class statistics need `model.cls_head.type='mmcil.LinearHead'`.")
         if self._moments and not self._moments.has_covariance and self.shrinkage < 1:
             raise UserError('This run has stored no covariance, so `memory.shrinkage` must stay 1.')
+        if self._scaling not in (None, scaling := _scaling(context.model)):
+            raise UserError(
+                f"The old classes' statistics were taken with {self._scaling}, not {scaling}. "
+                "Keep the data preprocessor's and the backbone's settings."
+            )
+        self._scaling = scaling
 
     def end_task(self, context: TaskContext) -> None:
         self._require_same_backbone(context)
@@ -68,11 +76,12 @@ class ClassStatistics(MemoryBuffer):
 
     def state_dict(self) -> dict[str, Any]:
         moments = self._moments and dict(vars(self._moments))
-        return dict(format_version=FORMAT_VERSION, backbone=self._backbone, moments=moments)
+        source = dict(backbone=self._backbone, scaling=self._scaling)
+        return dict(format_version=FORMAT_VERSION, moments=moments, **source)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         require_memory_format(state, FORMAT_VERSION, 'moments')
-        self._backbone = state['backbone']
+        self._backbone, self._scaling = state['backbone'], state['scaling']
         self._moments = state['moments'] and ClassMoments(**state['moments'])
 
     def _require_same_backbone(self, context: TaskContext) -> None:
@@ -83,3 +92,10 @@ class ClassStatistics(MemoryBuffer):
                 'Only the base task may train. Set `train_cfg.epochs_per_task=0`, and --resume.'
             )
         self._backbone = backbone
+
+
+def _scaling(model: BaseModel) -> dict[str, Any]:
+    """What sets the features' scale, beside the weights."""
+    buffers = model.data_preprocessor.named_buffers()
+    found = {name: [round(x, 3) for x in one.flatten().tolist()] for name, one in buffers}
+    return dict(found, trend=getattr(model.backbone, 'trend', 0))

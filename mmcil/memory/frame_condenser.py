@@ -43,8 +43,8 @@ class FrameCondenser(Condenser):
         mix_iters: After so many steps the mix is fixed, and the pass without the prompt ends.
             It has no effect where there is no prompt.
         target_error: A clip stops early once its relative feature error, as stored, is this low.
-        codec_aware: Fit the prompt through a lossy ``memory.codec``, so that it survives, and
-            keep each clip's best step. False leaves the compressing until afterwards.
+        codec_aware: Fit the prompt through a lossy ``memory.codec``, so that it survives. An
+            instance prompt keeps its best step. False leaves the compressing until afterwards.
     """
 
     def __init__(

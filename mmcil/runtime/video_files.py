@@ -1,6 +1,7 @@
 """Refuses a video file before the decoder sees it.
 
-decord crashes on an AVI that is cut short, and plays the rest of a WebM as if it were all.
+decord crashes on an AVI that is cut short or unfinished, and plays the rest of a WebM as if it
+were all.
 """
 
 import os
@@ -32,7 +33,7 @@ def require_whole_video(path: str) -> None:
 def _promised_ends(file: BinaryIO, size: int) -> Iterator[int]:
     """Where the container says that its frames end."""
     head = file.read(12)
-    if head[:4] == b'RIFF':
+    if head[:4] == b'RIFF' and head[8:] == b'AVI ':
         return _avi_ends(file, size)
     if head[4:8] in (b'ftyp', b'wide', b'moov', b'mdat'):
         return _mp4_ends(file, size)
@@ -47,7 +48,10 @@ def _avi_ends(file: BinaryIO, size: int) -> Iterator[int]:
         head = _read(file, start, 12)
         length = int.from_bytes(head[4:8], 'little')
         if length == _UNKNOWN:
-            return
+            raise UserError(
+                f'{file.name} is an unfinished AVI, as a pipe or a stopped recorder leaves it. '
+                'Mend it with `ffmpeg -i OLD -c copy NEW`.'
+            )
         yield start + 8 + length
         if head[8:] == b'movi' or start >= size:
             return

@@ -104,3 +104,9 @@ def test_nothing_to_check_is_a_mistake(tmp_path):
         check(tmp_path)
     with pytest.raises(UserError, match='`workers` must'):
         check(tmp_path, workers=0)
+
+
+def test_a_narrow_video_that_decodes_but_cannot_be_batched_is_named(tmp_path):
+    path = write_odd_video(tmp_path / 'narrow.mp4', size=(48, 48), codec='mpeg4')
+    (finding,) = probe.probe([path], workers=1)
+    assert 'narrow.mp4 does not decode' in finding.fault

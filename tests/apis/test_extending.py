@@ -273,6 +273,8 @@ def test_mistakes_are_named_and_leave_the_folder_free(
         ('test_dataloader', dict(dataset=dict(type='PoseDataset', ann_file='a.pkl'))),
         ('test_evaluator', dict(type='MultiSportsMetric', ann_file='a.pkl')),
         ('model', dict(cls_head=dict(type='UniFormerHead', channel_map='a.pkl'))),
+        ('test_pipeline', [dict(type='RandomResize', resize_type='fractions.Fraction')]),
+        ('model', dict(neck=dict(type='ConvModule', padding_mode='fractions.Fraction'))),
         ('train_pipeline', [dict(type='DecordInit', io_backend='memcached')]),
         ('default_hooks', dict(logger=dict(type='LoggerHook', backend_args=dict(backend='lmdb')))),
     ],

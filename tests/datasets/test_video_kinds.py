@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from decord import VideoReader
 from hypothesis import given
 from hypothesis import strategies as st
 from mmengine.dataset import Compose
@@ -108,7 +109,26 @@ def test_what_follows_a_whole_video_is_passed_over_and_any_start_is_safe_to_read
         try:
             require_whole_video(str(copy))
         except UserError as error:
-            assert 'cut short' in str(error)  # noqa: PT017
+            assert 'cut short' in str(error) or 'unfinished' in str(error)  # noqa: PT017
+
+
+def test_an_avi_that_was_written_to_a_pipe_never_reaches_the_decoder(tmp_path):
+    path = write_odd_video(tmp_path / 'a.avi')
+    content = bytearray(path.read_bytes())
+    start = content.index(b'movi')
+    content[start - 4 : start] = b'\xff' * 4
+    path.write_bytes(content)
+    with pytest.raises(UserError, match='unfinished AVI'):
+        load(path)
+
+
+def test_an_mpeg_stream_in_a_riff_wrapper_is_not_taken_for_an_avi(tmp_path):
+    path = write_odd_video(tmp_path / 'a.mpg')
+    stream = path.read_bytes()
+    body = b'CDXAdata' + len(stream).to_bytes(4, 'little') + stream
+    path.write_bytes(b'RIFF' + len(body).to_bytes(4, 'little') + body)
+    require_whole_video(str(path))
+    assert len(VideoReader(str(path))) == 24
 
 
 @pytest.mark.parametrize(('size', 'message'), [(0, 'is empty'), (MAX_BYTES + 1, '4 GiB limit')])

@@ -100,6 +100,7 @@ def test_the_base_task_may_train_and_no_later_one(data_root, tmp_path):
         ({'memory': dict(_delete_=True, type='mmcil.ExemplarBuffer', total=9)}, 'another kind'),
         ({'memory.shrinkage': 0.5}, 'must stay 1'),
         ({'memory.shrinkage': 0}, 'above 0'),
+        ({'memory.shrinkage': 1, 'model.data_preprocessor.std': [9, 9, 9]}, 'were taken with'),
     ],
 )
 def test_a_memory_that_does_not_follow_from_the_stored_one_is_refused(
@@ -114,3 +115,20 @@ def test_a_memory_that_does_not_follow_from_the_stored_one_is_refused(
 def test_another_head_is_refused(data_root, tmp_path):
     with pytest.raises(UserError, match='LinearHead'):
         train_tiny(data_root, tmp_path, {key: FROZEN[key] for key in ('memory', 'distillers')})
+
+
+def test_a_trend_spans_the_whole_clip_and_keeps_its_weight(data_root, tmp_path):
+    backbone = dict(_delete_=True, type='mmcil.TimmFrames', model='test_resnet', pretrained=None)
+    options = FROZEN | {'model.cls_head.in_channels': 192, 'scenario.max_tasks': 1}
+
+    def train(resume=False, **settings):
+        train_tiny(
+            data_root, tmp_path, options | {'model.backbone': backbone | settings}, resume=resume
+        )
+
+    with pytest.raises(UserError, match='8 frames, and the backbone takes 2'):
+        train(trend=3, num_segments=2)
+    train(trend=3, num_segments=8)
+    options['scenario.max_tasks'] = 2
+    with pytest.raises(UserError, match=r"'trend': 3}, not .*'trend': 1}"):
+        train(resume=True, trend=1, num_segments=8)

@@ -37,6 +37,7 @@ class TimmFrames(BaseModule):
         require_count('num_segments', num_segments, minimum=2)
         super().__init__()
         self.trend, self.num_segments = trend, num_segments
+        self.clip_frames = num_segments if trend else None
         self._initial_network = partial(timm_network, model, pretrained, **options)
         self.network = timm_network(model, None, **options)
 
