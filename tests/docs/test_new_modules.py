@@ -54,5 +54,5 @@ def test_the_selector_holds_the_largest_weights(guide_run):
 
 def test_predicting_needs_none_of_them_and_extending_needs_trust(guide_run, data_root, tmp_path):
     assert len(predict(guide_run, next((data_root / 'videos').iterdir()))) == 6
-    with pytest.raises(UserError, match=r'is not registered\. If you trust its author'):
+    with pytest.raises(UserError, match=r'is not registered.* If you trust its author'):
         extend(guide_run, data_root=data_root, work_dir=tmp_path)

@@ -136,7 +136,7 @@ def test_the_users_own_features_are_left_alone(root, caption_root, capsys):
     ('extractor', 'message'),
     [
         (dict(FRAMES, model='resnet_18'), "no model 'resnet_18'. Did you mean 'resnet18'"),
-        (dict(FRAMES, pretrained='absent.pth'), 'Cannot load the weights of test_resnet'),
+        (dict(FRAMES, pretrained='absent.pth'), r'There is no file absent\.pth'),
         (dict(FRAMES, rows=0), r'`extractors\.looks` is wrong: `rows`'),
         (
             dict(

@@ -142,6 +142,7 @@ def test_ranks_fill_the_frame_cache_as_one_process_does(data_root, tmp_path):
     assert files(tmp_path / 'two') == files(tmp_path / 'one') != {}
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit(killed, two_ranks, data_root, tmp_path):
     folder = shutil.copytree(killed, tmp_path / 'run')
     assert 'Resuming after epoch 1' in run(*training(TINY, 2, data_root, folder, '--resume'))
@@ -180,6 +181,7 @@ def test_a_mistake_is_said_once_and_without_a_traceback(tmp_path):
     assert 'Traceback' not in output
 
 
+@pytest.mark.slow
 def test_fewer_samples_than_ranks(watched, data_root, tmp_path):
     """Four ranks share three videos, one exemplar and two test videos."""
     options = ['scenario.base=1', 'scenario.increment=1', 'scenario.max_tasks=2']
