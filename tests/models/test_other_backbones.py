@@ -89,3 +89,9 @@ def test_the_trend_of_a_clip_is_the_slope_of_its_features():
     # A slope of 2 a frame, times the deviation of the times 0, 1 and 2.
     slope = 3 * 2 * (2 / 3) ** 0.5
     torch.testing.assert_close(clips, torch.tensor([[3, slope], [3, -slope]]))
+
+
+def test_a_timm_backbone_names_the_weights_of_another_network(tmp_path):
+    _, path = saved(tmp_path, 'test_resnet')
+    with pytest.raises(UserError, match=r'weights of resnet10t from .*weights\.safetensors'):
+        TimmFrames('resnet10t', path).init_weights()
