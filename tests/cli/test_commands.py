@@ -86,9 +86,9 @@ def test_the_command_starts_without_pytorch():
 @pytest.mark.slow
 def test_in_the_demo_fine_tuning_forgets_and_framemaker_does_not(tmp_path):
     finetune, framemaker = (summarize(steps) for steps in recognition_demo(tmp_path).values())
+    assert finetune['forgetting']['cnn'] > 50
+    assert framemaker['forgetting']['cnn'] < 15
     # The lead is about 30, and moves by several points with the processor.
-    assert finetune['forgetting']['cnn'] > 40
-    assert framemaker['forgetting']['cnn'] < 20
     assert framemaker['final']['cnn'] > finetune['final']['cnn'] + 20
 
 
