@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from contextlib import suppress
 from importlib import import_module, metadata
 from pathlib import Path
 from types import ModuleType
@@ -42,11 +43,15 @@ def _stand_in_for_drn() -> None:
 def _skip_broken_multimodal() -> None:
     """The multimodal models import names that ``transformers`` has since removed."""
     dependency = import_module('mmaction.utils.dependency')
-    if dependency.WITH_MULTIMODAL:
-        try:
+    if not dependency.WITH_MULTIMODAL:
+        return
+    # Trying the import takes seconds, and no version from 5 on has the names.
+    if int(metadata.version('transformers').split('.')[0]) < 5:
+        with suppress(ImportError):
             from transformers.modeling_utils import apply_chunking_to_forward  # noqa: F401
-        except ImportError:
-            vars(dependency).update(WITH_MULTIMODAL=False)
+
+            return
+    vars(dependency).update(WITH_MULTIMODAL=False)
 
 
 def _silence_file_client() -> None:

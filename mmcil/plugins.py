@@ -24,6 +24,7 @@ import mmcil.evaluation.accuracy
 import mmcil.evaluation.captions
 import mmcil.extraction.clips
 import mmcil.extraction.frames
+import mmcil.extraction.xclip
 import mmcil.memory.class_statistics
 import mmcil.memory.codecs.pictures
 import mmcil.memory.exemplar_buffer

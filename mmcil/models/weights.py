@@ -17,7 +17,7 @@ def is_file_name(source: str) -> bool:
     return is_path and '://' not in source
 
 
-def fetch_weights(source: str) -> Path:
+def fetch_weights(source: str, revision: str | None = None) -> Path:
     """A file's path, or the cached ``model.safetensors`` of a Hugging Face repository."""
     if '://' in source:
         raise UserError(
@@ -27,7 +27,7 @@ def fetch_weights(source: str) -> Path:
     if is_file_name(source):
         return Path(source).expanduser()
     try:
-        return Path(hf_hub_download(source, 'model.safetensors'))
+        return Path(hf_hub_download(source, 'model.safetensors', revision=revision))
     except Exception as error:  # The hub's errors depend on its HTTP library of the day.
         raise UserError(
             f'{source!r} is not a file, and Hugging Face did not serve it '

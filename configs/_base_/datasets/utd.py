@@ -1,0 +1,41 @@
+# UTD-MHAD's 27 actions as depth videos, sized for 2 cores: 8 segments at 64 pixels.
+# It has no flip, since classes name left and right.
+data_root = 'data/utd'
+
+train_pipeline = [
+    dict(type='DecordInit'),
+    dict(type='SampleFrames', clip_len=1, num_clips=8),
+    dict(type='mmcil.OrderedDecode'),
+    dict(type='Resize', scale=(-1, 72), interpolation='area'),
+    dict(type='MultiScaleCrop', input_size=64, scales=(1, 0.875, 0.8), num_fixed_crops=13),
+    dict(type='Resize', scale=(64, 64), keep_ratio=False),
+    dict(type='FormatShape', input_format='NCHW'),
+    dict(type='PackActionInputs'),
+]
+# Also the view from which exemplars are chosen and made.
+val_pipeline = [
+    dict(type='DecordInit'),
+    dict(type='SampleFrames', clip_len=1, num_clips=8, test_mode=True),
+    dict(type='mmcil.OrderedDecode'),
+    dict(type='Resize', scale=(-1, 72), interpolation='area'),
+    dict(type='CenterCrop', crop_size=64),
+    dict(type='FormatShape', input_format='NCHW'),
+    dict(type='PackActionInputs'),
+]
+test_pipeline = val_pipeline
+
+train_dataloader = dict(
+    batch_size=4,
+    num_workers=0,
+    dataset=dict(type='mmcil.VideoList', ann_file='train.txt', pipeline=train_pipeline),
+)
+val_dataloader = dict(
+    dataset=dict(type='mmcil.VideoList', ann_file='val.txt', pipeline=val_pipeline),
+)
+# Its batch size and workers serve every pass that does not train.
+test_dataloader = dict(
+    batch_size=8,
+    num_workers=0,
+    dataset=dict(type='mmcil.VideoList', ann_file='test.txt', pipeline=test_pipeline),
+)
+test_evaluator = dict(type='mmcil.IncrementalAccuracy')

@@ -1,0 +1,1 @@
+_base_ = '../_base_/protocols/utd_4x3.py'
