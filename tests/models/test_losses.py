@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.nn.functional import cross_entropy
 
 from mmcil.errors import UserError
 from mmcil.models.losses.nca import NCALoss
@@ -10,10 +11,26 @@ from mmcil.models.losses.sigmoid import SigmoidLoss
 from mmcil.structures import Task
 
 
-def test_nca_of_a_worked_example():
+def test_nca_is_cross_entropy_where_the_label_leads():
+    scores = torch.tensor([[1.0, -1, 0], [0.1, 0.9, 0.2]], requires_grad=True)
+    labels = torch.tensor([0, 1])
+    loss = NCALoss(margin=0.6, scale=8)(scores, labels)
+    plain = cross_entropy(8 * (scores - 0.6 * torch.eye(3)[labels]), labels)
+    assert loss.item() == pytest.approx(plain.item())
+    slopes, expected = (torch.autograd.grad(one, scores)[0] for one in (loss, plain))
+    torch.testing.assert_close(slopes, expected)
+    assert slopes.ne(0).all()
+
+
+def test_nca_counts_the_leading_rival_twice_where_the_label_trails():
+    loss = NCALoss(margin=0)(torch.tensor([[0.0, 1, -1]]), torch.tensor([0]))
+    assert loss.item() == pytest.approx(math.log(2 * math.e + 1 / math.e))
+
+
+def test_hinged_nca_of_a_worked_example():
     # The first row gives log(2 e^0) - 2 * (0.9 - 0.6). The second leads by more, and gives 0.
     scores = torch.tensor([[0.9, 0, 0], [-1, 1, -1]], requires_grad=True)
-    nca = NCALoss(margin=0.6, scale=2)
+    nca = NCALoss(margin=0.6, scale=2, hinge=True)
     loss = nca(scores, torch.tensor([0, 1]))
     assert loss.item() == pytest.approx((math.log(2) - 0.6) / 2, rel=1e-5)
     loss.backward()
@@ -21,23 +38,26 @@ def test_nca_of_a_worked_example():
     assert nca.scale.grad.item() == pytest.approx(-0.3 / 2)
 
 
-def test_nca_of_a_single_class_is_zero_with_a_zero_gradient():
+@pytest.mark.parametrize('hinge', [False, True])
+def test_nca_of_a_single_class_is_zero_with_a_zero_gradient(hinge):
     scores = torch.zeros(2, 1, requires_grad=True)
-    loss = NCALoss()(scores, torch.tensor([0, 0]))
+    loss = NCALoss(hinge=hinge)(scores, torch.tensor([0, 0]))
     loss.backward()
     assert (loss.item(), scores.grad.tolist()) == (0, [[0], [0]])
 
 
-def test_ncas_scale_never_turns_the_loss_around():
+@pytest.mark.parametrize('hinge', [False, True])
+def test_ncas_scale_never_turns_the_loss_around(hinge):
     """The label leads by less than the margin, so each step would lower the scale."""
-    nca, scores = NCALoss(margin=0.6), torch.tensor([[0.5, 0.4, 0.4]], requires_grad=True)
+    nca = NCALoss(margin=0.6, hinge=hinge)
+    scores = torch.tensor([[0.5, 0.4, 0.4]], requires_grad=True)
     optimizer = torch.optim.SGD(nca.parameters(), lr=0.1, momentum=0.9)
     for _ in range(40):
         scores.grad = None
         optimizer.zero_grad()
         nca(scores, torch.tensor([0])).backward()
         optimizer.step()
-    assert scores.grad.flatten().tolist() == pytest.approx([-1, 0.5, 0.5])
+    assert (scores.grad[0, 0].item(), scores.grad[0, 1:].sum().item()) == pytest.approx((-1, 1))
 
 
 def test_nca_refuses_soft_labels():

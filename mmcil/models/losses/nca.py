@@ -2,29 +2,34 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from mmcil.errors import UserError, require_amount
+from mmcil.errors import UserError, require_amount, require_choice
 from mmcil.registry import MODELS
 
 
 @MODELS.register_module()
 class NCALoss(nn.Module):
-    """PODNet's hinged NCA loss (Douillard et al., ECCV 2020), as a mean over samples.
+    """The NCA loss of PODNet (Douillard et al., ECCV 2020) and TCD, as a mean over samples.
 
-    For the scores s and the label y it is
-    ``max(0, log(sum of exp(scale * s[i]) over i != y) - scale * (s[y] - margin))``.
+    The logits z are ``scale`` times the scores, with ``margin`` first taken from the label y's.
+    The loss is ``log(exp(max z) + sum of exp(z[i]) over i != y) - z[y]``, as in TCD's code.
+    Where the label leads, that is cross-entropy, so every sample has a gradient.
 
     Args:
         margin: How far the label's score should lead.
         scale: The first value of the learned factor on the scores. It is held at 1 or above.
+        hinge: True gives the formula of PODNet's paper, which leaves out ``exp(max z)`` and is
+            cut off at 0. A sample with a clear lead then has no gradient.
     """
 
-    def __init__(self, margin: float = 0.6, scale: float = 1.0) -> None:
+    def __init__(self, margin: float = 0.6, scale: float = 1.0, hinge: bool = False) -> None:
         require_amount('margin', margin)
         require_amount('scale', scale)
+        require_choice('hinge', hinge, True, False)
         if scale < 1:
             raise ValueError(f'`scale` must be 1 or more, not {scale}.')
         super().__init__()
         self.margin = margin
+        self.hinge = hinge
         self.scale = nn.Parameter(torch.tensor(float(scale)))
 
     def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
@@ -35,6 +40,10 @@ class NCALoss(nn.Module):
         self.scale.data.clamp_(min=1)
         is_label = one_hot(labels, scores.shape[1]).bool()
         logits = self.scale * (scores - self.margin * is_label)
+        own = (logits * is_label).sum(dim=1)
+        if not self.hinge:
+            highest = logits.max(dim=1, keepdim=True).values
+            return (torch.where(is_label, highest, logits).logsumexp(dim=1) - own).mean()
         # Not minus infinity, whose gradient is undefined while there is only one class.
         rivals = logits.masked_fill(is_label, torch.finfo(logits.dtype).min).logsumexp(dim=1)
-        return (rivals - (logits * is_label).sum(dim=1)).relu().mean()
+        return (rivals - own).relu().mean()
