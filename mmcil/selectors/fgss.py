@@ -4,7 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmcil.errors import config_key, require_amount, require_names, require_share
+from mmcil.errors import config_key, require_amount, require_choice, require_names, require_share
 from mmcil.models.captioning.glossary import require_lasting_words
 from mmcil.models.fisher import FisherInformation, old_rows
 from mmcil.models.growing_layers import GrowingLinear
@@ -20,15 +20,18 @@ _LINEAR_LAYERS = (nn.Linear, GrowingLinear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 class FgSS(ParameterSelector):
     """Fine-grained Sensitivity Selection: MCF-VC's Eq. 6.
 
-    After the base task, a weight may move only if its Fisher information is below ``kappa``
-    times its tensor's largest. A linear or convolutional layer's must also be in a random share
-    ``sigma``, drawn once a task. The rows of new words or classes are always free.
+    After the base task, a weight may move if its Fisher information is below ``kappa`` times its
+    tensor's largest. A linear or convolutional layer also has a random share ``sigma`` of its
+    weights drawn, once a task. The rows of new words or classes are always free.
 
     Args:
         sigma: The share of linear weights that is drawn.
         kappa: The bound on relative Fisher information.
         frozen: Modules whose old weights do not move at all. The paper freezes the LSTM.
         max_samples: As for ``FisherInformation``.
+        combine: How Eq. 6 joins its two masks. With ``'and'``, a linear weight may move if it is
+            drawn and below the bound. With ``'or'``, one of the two is enough: the equation
+            thresholds a product, which is 0 for any weight that the random mask zeroes.
     """
 
     def __init__(
@@ -37,11 +40,14 @@ class FgSS(ParameterSelector):
         kappa: float = 0.01,
         frozen: Sequence[str] = (),
         max_samples: int | None = None,
+        combine: str = 'and',
     ) -> None:
         require_share('sigma', sigma)
         require_amount('kappa', kappa)
         require_names('frozen', frozen, minimum=0)
+        require_choice('combine', combine, 'and', 'or')
         super().__init__()
+        self.combine = combine
         self.sigma = sigma
         self.kappa = kappa
         self.frozen = frozen
@@ -63,7 +69,8 @@ class FgSS(ParameterSelector):
             parameter = model.get_parameter(name)
             may_move = fisher / fisher.max().clamp_min(torch.finfo().tiny) < self.kappa
             if parameter in linear:
-                may_move &= torch.rand(fisher.shape) < self.sigma
+                drawn = torch.rand(fisher.shape) < self.sigma
+                may_move = may_move & drawn if self.combine == 'and' else may_move | drawn
             masks[name] = torch.ones(parameter.shape, dtype=torch.bool)
             old_rows(masks[name], fisher).copy_(may_move & (parameter not in frozen))
         return masks

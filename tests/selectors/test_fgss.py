@@ -47,6 +47,15 @@ def test_sigma_draws_a_share_of_linear_weights_alone(context):
     assert masks['wide.bias'].all()
 
 
+def test_under_or_a_weight_needs_the_draw_or_the_bound_and_not_both(context):
+    none_drawn = selector(sigma=0.0, combine='or').select(context)
+    assert none_drawn['out.weight'].tolist() == [[False, True], [False, True], [True, True]]
+    all_drawn = selector(sigma=1.0, combine='or', frozen=['kept']).select(context)
+    assert all_drawn['out.weight'].all()
+    assert all_drawn['out.bias'].tolist() == [False, True, True]
+    assert not all_drawn['kept.weight'].any()
+
+
 def test_a_frozen_module_keeps_only_its_new_rows_free(context):
     masks = selector(sigma=1.0, frozen=['kept', 'out']).select(context)
     assert not masks['kept.weight'].any()
