@@ -38,7 +38,8 @@ class TaskIncrementalLoop(EpochLoop):
         runner: An ``IncrementalRunner``, whose config has a ``scenario``.
         dataloader: Passed by the runner. Each task builds its own from ``train_dataloader``.
         epochs_per_task: May be 0.
-        base_task: Other ``epochs`` or another ``lr`` for the first task.
+        base_task: Other ``epochs`` or another ``lr`` for the first task, and ``warmup_iters``,
+            the iterations over which its rate rises to that.
         split: Scores on ``'test'`` or, for tuning, on ``'val'``.
         base_from: A finished base task, to take in place of training one.
         extends: An earlier run's ``task_K.pth``, to go on from.

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -29,11 +30,15 @@ class Schedule:
     def __init__(self, runner: Runner, epochs_per_task: int, base_task: dict[str, Any]) -> None:
         self._runner = runner
         with config_key('train_cfg'):
-            if unknown := base_task.keys() - {'epochs', 'lr'}:
-                raise ValueError(f'`base_task` takes `epochs` and `lr`, not {some(unknown)}.')
+            if unknown := base_task.keys() - {'epochs', 'lr', 'warmup_iters'}:
+                raise ValueError(
+                    f'`base_task` takes `epochs`, `lr` and `warmup_iters`, not {some(unknown)}.'
+                )
             self._epochs = epochs_per_task
             self._base_epochs = base_task.get('epochs', epochs_per_task)
             self._base_lr = base_task.get('lr')
+            self._warmup_iters = base_task.get('warmup_iters', 0)
+            require_count('base_task.warmup_iters', self._warmup_iters, minimum=0)
             require_count('epochs_per_task', self._epochs, minimum=0)
             require_count('base_task.epochs', self._base_epochs, minimum=0)
             require_amount('base_task.lr', self._base_lr or 0)
@@ -59,7 +64,7 @@ class Schedule:
             if OPTIMIZERS.get(name) is None:
                 raise ValueError(f'there is no optimizer {name!r}.')
         epochs = max(self._epochs, self._base_epochs)
-        self._build_schedulers(self._build_wrapper(task, model), epochs, epoch_length=10**6)
+        _build_schedulers(self._schedulers, self._build_wrapper(task, model), epochs, 10**6)
 
     def install(self, task: Task, model: nn.Module, epoch_length: int) -> None:
         """Give the runner the task's optimizer and schedulers, which count from its start."""
@@ -67,8 +72,9 @@ class Schedule:
         runner.param_schedulers = None
         runner.optim_wrapper = self._build_wrapper(task, model)
         runner.scale_lr(runner.optim_wrapper, runner.auto_scale_lr)
-        runner.param_schedulers = self._build_schedulers(
-            runner.optim_wrapper, self.epochs(task), epoch_length
+        configs = [*self._warmup(task), *self._schedulers]
+        runner.param_schedulers = _build_schedulers(
+            configs, runner.optim_wrapper, self.epochs(task), epoch_length
         )
 
     def skip_ahead(self, progress: Progress, epoch_length: int) -> None:
@@ -113,18 +119,26 @@ class Schedule:
             _require_each_parameter_once(model, wrapper)
         return wrapper
 
-    def _build_schedulers(
-        self, wrapper: OptimWrapper, epochs: int, epoch_length: int
-    ) -> list[_ParamScheduler]:
-        schedulers = []
-        with config_key('param_scheduler'):
-            for config in self._schedulers:
-                end = epochs if config.get('by_epoch', True) else epochs * epoch_length
-                # One that begins after a warm-up has no part in a shorter task.
-                if config.get('begin', 0) < end:
-                    defaults = dict(optimizer=wrapper, epoch_length=epoch_length, end=end)
-                    schedulers.append(PARAM_SCHEDULERS.build(config, default_args=defaults))
-        return schedulers
+    def _warmup(self, task: Task) -> list[dict[str, Any]]:
+        """Step k of n has k / n of the rate that the other schedulers give."""
+        steps = self._warmup_iters
+        if task.index or steps < 2:
+            return []
+        return [dict(type='LinearLR', start_factor=1 / steps, by_epoch=False, end=steps)]
+
+
+def _build_schedulers(
+    configs: Sequence[dict[str, Any]], wrapper: OptimWrapper, epochs: int, epoch_length: int
+) -> list[_ParamScheduler]:
+    schedulers = []
+    with config_key('param_scheduler'):
+        for config in configs:
+            end = epochs if config.get('by_epoch', True) else epochs * epoch_length
+            # One that begins after a warm-up has no part in a shorter task.
+            if config.get('begin', 0) < end:
+                defaults = dict(optimizer=wrapper, epoch_length=epoch_length, end=end)
+                schedulers.append(PARAM_SCHEDULERS.build(config, default_args=defaults))
+    return schedulers
 
 
 def _require_each_parameter_once(model: nn.Module, wrapper: OptimWrapper) -> None:

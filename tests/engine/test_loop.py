@@ -64,6 +64,17 @@ def test_a_task_does_not_depend_on_later_classes(own_root, finished_run):
     assert_equal_weights(weights(root / 'run', 1, ''), weights(finished_run, 1, ''))
 
 
+def test_the_base_task_alone_warms_up_and_then_follows_the_schedule(data_root, tmp_path):
+    options = {
+        'param_scheduler': [dict(type='MultiStepLR', milestones=[1], gamma=0.5)],
+        'train_cfg.base_task': dict(lr=0.06, warmup_iters=3),
+        'optim_wrapper.optimizer.lr': 0.002,
+    }
+    train_tiny(data_root, tmp_path, {**hook('Watch'), **TWO_TASKS, **options})
+    rates = [seen['rates'][0] for seen in Watch.seen]
+    assert rates[:5] == pytest.approx([0.02, 0.04, 0.03, 0.03, 0.002])
+
+
 def test_an_epoch_is_the_tasks_videos_and_the_memory_under_a_fresh_schedule(data_root, tmp_path):
     schedule = [dict(type='MultiStepLR', milestones=[1], gamma=0.5)]
     options = {**hook('Watch'), **TWO_TASKS, 'param_scheduler': schedule}

@@ -24,8 +24,8 @@ def labelled(*labels):
     return [ActionDataSample().set_gt_label(label) for label in labels]
 
 
-def cosine_head(rows, scale=2.0):
-    head = CosineHead(in_channels=2, scale=scale)
+def cosine_head(rows, scale=2.0, **arguments):
+    head = CosineHead(in_channels=2, scale=scale, **arguments)
     head.load_state_dict({'fc_cls.weight': torch.tensor(rows), 'scale': torch.tensor(scale)})
     return head
 
@@ -40,6 +40,13 @@ def test_the_cosine_loss_of_a_worked_example():
     assert head.scale.grad.item() == pytest.approx(0.2 / (1 + math.exp(-0.4)))
     assert maps.grad.any()
     assert head.fc_cls.weight.grad.any()
+
+
+def test_frames_may_be_classified_one_by_one_and_then_averaged():
+    head = cosine_head([[5.0, 0.0], [0.0, 0.1]], average_frames='logits')
+    # Each frame has a cosine of 1 with one class, and of 0 with the other.
+    maps = torch.tensor([[6.0, 0.0], [0.0, 8.0]]).reshape(2, 2, 1, 1)
+    assert head(maps, num_segs=2).tolist() == [[1, 1]]
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ from mmaction.models.heads import BaseHead
 from mmaction.structures import ActionDataSample
 from torch import Tensor, nn
 
-from mmcil.errors import UserError, require_count
+from mmcil.errors import UserError, require_choice, require_count
 from mmcil.models.growing_layers import GrowingLinear
+from mmcil.models.heads.collapse_alarm import CollapseAlarm
 from mmcil.models.nearest_mean import NearestMean
 from mmcil.structures import TaskAware, TaskContext
 
@@ -23,13 +24,21 @@ class IncrementalHead(BaseHead, TaskAware):
         in_channels: Channels of the backbone's output.
         bias: Whether each row has a bias.
         dropout_ratio: Dropout on each frame's features, as in TSM.
+        average_frames: ``'features'`` classifies a clip's mean feature. ``'logits'`` classifies
+            each frame and averages, as TCD does. Balancing and condensing always classify the mean.
         kwargs: ``loss_cls``, ``label_smooth_eps`` and the like, as for MMAction2's heads.
     """
 
     def __init__(
-        self, in_channels: int, bias: bool, dropout_ratio: float = 0.0, **kwargs: Any
+        self,
+        in_channels: int,
+        bias: bool,
+        dropout_ratio: float = 0.0,
+        average_frames: str = 'features',
+        **kwargs: Any,
     ) -> None:
         require_count('in_channels', in_channels)
+        require_choice('average_frames', average_frames, 'features', 'logits')
         if 'num_classes' in kwargs:
             raise TypeError('this head takes no `num_classes`: it grows with each task.')
         super().__init__(0, in_channels, **{'topk': 1, 'average_clips': 'prob', **kwargs})
@@ -38,6 +47,8 @@ class IncrementalHead(BaseHead, TaskAware):
         # MMAction2's name, so that its checkpoints fit the linear head.
         self.fc_cls = GrowingLinear(in_channels, bias)
         self.nme = NearestMean(in_channels)
+        self.average_frames = average_frames
+        self._alarm = CollapseAlarm()
 
     @abstractmethod
     def classify(self, features: Tensor) -> Tensor:
@@ -54,6 +65,7 @@ class IncrementalHead(BaseHead, TaskAware):
             self.num_classes: int = len(self.fc_cls.weight)
         # Training moves the features. A memory fits new means when the task ends.
         self.nme.clear()
+        self._alarm = CollapseAlarm()
 
     def frame_features(self, maps: Tensor, num_segs: int = 1) -> Tensor:
         """Pool a backbone's output to ``[clips, T, C]``. A 2D backbone's crops join in T."""
@@ -72,7 +84,13 @@ class IncrementalHead(BaseHead, TaskAware):
                 '`model.cls_head` needs one.'
             )
         with torch.autocast(x.device.type, enabled=False):
-            return self.classify(self.dropout(self.frame_features(x, num_segs)).mean(dim=1))
+            frames = self.frame_features(x, num_segs)
+            if self.training:
+                self._alarm.watch(frames.detach().mean(dim=1))
+            frames = self.dropout(frames)
+            if self.average_frames == 'features':
+                return self.classify(frames.mean(dim=1))
+            return self.classify(frames.flatten(0, 1)).unflatten(0, frames.shape[:2]).mean(dim=1)
 
     def predict(
         self, feats: Tensor, data_samples: list[ActionDataSample], **kwargs: Any
