@@ -27,6 +27,7 @@ import mmcil.extraction.frames
 import mmcil.extraction.xclip
 import mmcil.memory.class_statistics
 import mmcil.memory.codecs.pictures
+import mmcil.memory.codecs.scaled
 import mmcil.memory.exemplar_buffer
 import mmcil.memory.frame_condenser
 import mmcil.memory.herding
@@ -45,4 +46,5 @@ import mmcil.models.losses.sigmoid
 import mmcil.scenarios.class_incremental
 import mmcil.scenarios.extension
 import mmcil.selectors.fgss
+import mmcil.selectors.fixed_layers
 import mmcil.selectors.fixed_old_rows

@@ -74,7 +74,7 @@ class SourceClip:
     seed: int = 0
 
     def as_stored(self, frames: Tensor) -> Tensor:
-        """``[F, 3, H, W]`` pixels as replay would get them. Gradients pass straight through."""
+        """``[F, 3, H, W]`` pixels as replay would get them. Gradients pass through."""
         return as_stored(frames, self.codec)
 
 
@@ -105,6 +105,13 @@ class Condenser(ABC):
         With None, every rank calls it once a task with its whole share, which may be empty.
         """
         return 8
+
+    def frames_stored(self, source_frames: int, clip_length: int) -> int:
+        """The fewest frames that it makes of a video, so that budgets are checked before training.
+
+        It raises ``ValueError`` if it cannot condense videos of these lengths.
+        """
+        return 1
 
     @abstractmethod
     def condense(self, sources: Sequence[SourceClip], model: FrozenRecognizer) -> list[Condensed]:

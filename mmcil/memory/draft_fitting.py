@@ -124,6 +124,8 @@ class _Adam:
         weights['lr'], prompts['lr'] = share * fitting.weight_lr, share * fitting.prompt_lr
         scaler.step(self._optimizer)
         self._optimizer.zero_grad()
+        for draft in self.drafts:
+            draft.trim_prompt()
         self.steps += 1
         self._open_or_fix_mix()
 

@@ -169,7 +169,7 @@ class ExemplarBuffer(MemoryBuffer):
     def _require_fit(self, context: TaskContext, clip: np.ndarray) -> None:
         """Each class's best exemplar must fit until the last task. ``clip`` stands for new ones."""
         sizes = {record.label: record.size for record in reversed(self._records)}
-        guess = len(self.recipe.codec.encode(clip[:1] if self.condenser else clip))
+        guess = len(self.recipe.codec.encode(clip[: self.recipe.frames_stored(len(clip))]))
         self.budget.require_fit(max([guess, *sizes.values()]), self._classes_at_end(context))
 
     def _classes_at_end(self, context: TaskContext) -> int:

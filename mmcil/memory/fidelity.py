@@ -17,13 +17,14 @@ def to_array(frames: Tensor) -> np.ndarray:
 
 
 def as_stored(frames: Tensor, codec: Codec) -> Tensor:
-    """``[F, 3, H, W]`` pixels as replay would get them. Gradients pass straight through."""
+    """``[F, 3, H, W]`` pixels as replay would get them, with the gradient of ``codec.imitate``."""
     if codec.is_lossless:
         stored = to_pixels(frames.detach())
     else:
         array = to_array(frames)
         stored = torch.from_numpy(codec.decode(codec.encode(array), array.shape)).movedim(-1, 1)
-    return stored.to(frames) + (frames - frames.detach())
+    likeness = codec.imitate(frames)
+    return stored.to(frames) + (likeness - likeness.detach())
 
 
 def feature_errors(stored: Tensor, source: Tensor) -> Tensor:

@@ -45,6 +45,9 @@ class FrameCondenser(Condenser):
         target_error: A clip stops early once its relative feature error, as stored, is this low.
         codec_aware: Fit the prompt through a lossy ``memory.codec``, so that it survives. An
             instance prompt keeps its best step. False leaves the compressing until afterwards.
+        time_steps: Frames to store of each clip. Each is mixed from its own part of the clip,
+            and has its own prompt. The paper has 1. With more, ``mmcil.ScaledCodec`` can keep
+            the bytes the same.
     """
 
     def __init__(
@@ -64,11 +67,13 @@ class FrameCondenser(Condenser):
         mix_iters: int | None = None,
         target_error: float | None = None,
         codec_aware: bool = True,
+        time_steps: int = 1,
     ) -> None:
         require_choice('prompt', prompt, 'instance', 'class', 'task', 'shared', None)
         require_choice('frame', frame, 'condensed', 'average', 'random', None)
         require_choice('codec_aware', codec_aware, True, False)
-        self.codec_aware = codec_aware
+        require_count('time_steps', time_steps)
+        self.codec_aware, self.time_steps = codec_aware, time_steps
         require_count('mix_iters', mix_iters or 0, minimum=0)
         loss = CondensingLoss(alpha, beta, *((gamma, eta) if prompt else (0, 0)))
         self.prompt, self.frame = prompt if loss.reads_prompt else None, frame
@@ -92,6 +97,14 @@ class FrameCondenser(Condenser):
             return None
         return self.fitting.batch_size * (1 if self.fitting.target_error is None else _QUEUE)
 
+    def frames_stored(self, source_frames: int, clip_length: int) -> int:
+        if source_frames % self.time_steps or self.time_steps > clip_length:
+            raise ValueError(
+                f'`time_steps` is {self.time_steps}. It must divide the {source_frames} frames '
+                f"that are mixed, and be at most the clip's {clip_length}."
+            )
+        return self.time_steps
+
     def condense(self, sources: Sequence[SourceClip], model: FrozenRecognizer) -> list[Condensed]:
         if self._learns_shared_prompts:
             drafts = self._fit_shared(sources, model)
@@ -101,9 +114,7 @@ class FrameCondenser(Condenser):
             self.fitting.fit_each(drafts, model)
         with torch.no_grad():
             return [
-                Condensed(
-                    one.best_frame(), one.mix(), one.weights.softmax(0) if self.frame else None
-                )
+                Condensed(one.best_frame(), one.mix(), one.shares().ravel() if self.frame else None)
                 for one in drafts
             ]
 
@@ -120,14 +131,17 @@ class FrameCondenser(Condenser):
     def _prompt_of(self, source: SourceClip) -> Tensor:
         if self._run_prompt is not None:
             return self._run_prompt.to(source.clip)
-        return source.clip.new_zeros(1, *source.clip.shape[1:], requires_grad=True)
+        return source.clip.new_zeros(self._prompt_shape(source), requires_grad=True)
+
+    def _prompt_shape(self, source: SourceClip) -> tuple[int, ...]:
+        return self.time_steps, *source.clip.shape[1:]
 
     def _fit_shared(
         self, sources: Sequence[SourceClip], model: FrozenRecognizer
     ) -> list[FrameDraft]:
         """Clips stay spread over the ranks, and every rank holds every prompt."""
         owners = [int(source.label) if self.prompt == 'class' else 0 for source in sources]
-        mine = {owner: one.clip[:1].shape for owner, one in zip(owners, sources, strict=True)}
+        mine = dict(zip(owners, map(self._prompt_shape, sources), strict=True))
         shapes = {owner: shape for theirs in gather(mine) for owner, shape in theirs.items()}
         prompts = {
             owner: torch.zeros(shapes[owner], device=model.pixel_std.device, requires_grad=True)
@@ -155,15 +169,19 @@ class FrameCondenser(Condenser):
                 target,
                 len(one.clip),
                 one.codec if self.codec_aware else RawCodec(),
+                owns_prompt=self.prompt == 'instance',
             )
             for one, prompt, target in zip(sources, prompts, targets, strict=True)
         ]
 
     def _start(self, source: SourceClip, model: FrozenRecognizer) -> tuple[Tensor, Tensor]:
         """The frames to mix, and their first logits."""
-        frames = source.frames if self.frame else model.pixel_mean.expand_as(source.frames[:1])
+        frames = (
+            source.frames if self.frame else model.pixel_mean.expand(self._prompt_shape(source))
+        )
         weights = frames.new_zeros(len(frames))
         if self.frame == 'random':
             weights[:] = -torch.inf
-            weights[source.seed % len(frames)] = 0
+            part = len(frames) // self.time_steps
+            weights[source.seed % part :: part] = 0
         return frames, weights

@@ -41,6 +41,12 @@ class Recipe:
         """Whether all of a task's videos are condensed in one call."""
         return self.condenser is not None and self.condenser.clips_per_call is None
 
+    def frames_stored(self, clip_length: int) -> int:
+        if self.condenser is None:
+            return clip_length
+        with config_key('memory.condenser'):
+            return self.condenser.frames_stored(self.source_frames or clip_length, clip_length)
+
     def view(self, video: Sample) -> Sample:
         """``video``, with all that the condenser gets of it."""
         if self.source_frames is None:

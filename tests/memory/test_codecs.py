@@ -11,6 +11,7 @@ from mmcil.errors import UserError
 from mmcil.memory import FrozenRecognizer, SourceClip
 from mmcil.memory.codecs import RawCodec, codec_named
 from mmcil.memory.codecs.pictures import JPEGCodec, WebPCodec
+from mmcil.memory.codecs.scaled import ScaledCodec
 from mmcil.memory.exemplar_buffer import ExemplarBuffer
 from mmcil.memory.fidelity import as_stored, feature_errors
 from mmcil.memory.frame_condenser import FrameCondenser
@@ -28,7 +29,8 @@ def flat_frames(count, height, width):
 
 
 @pytest.mark.parametrize(
-    ('codec', 'slack'), [(RawCodec(), 0), (JPEGCodec(95), 6), (WebPCodec(95), 6)]
+    ('codec', 'slack'),
+    [(RawCodec(), 0), (ScaledCodec(), 0), (JPEGCodec(95), 6), (WebPCodec(95), 6)],
 )
 @given(st.integers(1, 3), st.integers(1, 40), st.integers(1, 40))
 def test_frames_of_any_size_come_back_in_order_and_colour(codec, slack, count, height, width):
@@ -113,3 +115,27 @@ def test_a_memory_may_change_its_codec_between_tasks(tmp_path):
     old, new = (one.load()['inputs'] for one in later.replay(context))
     assert torch.equal(old, first.replay(context)[0].load()['inputs'])
     assert torch.equal(new, clips[1])
+
+
+@pytest.mark.parametrize('side', [64, 112, 224])
+def test_eight_scaled_frames_take_no_more_bytes_than_one_whole_frame(side):
+    assert (
+        0.9 < len(ScaledCodec().encode(flat_frames(1, side, side).repeat(8, 0))) / side**2 / 3 < 1
+    )
+
+
+def test_the_scaled_codecs_gradient_is_that_of_what_it_stores():
+    frames = random_clips(1)[0].float().requires_grad_()
+    codec = ScaledCodec(0.25)
+    stored = as_stored(frames, codec)
+    torch.testing.assert_close(codec.imitate(frames), stored, atol=1, rtol=0)
+    stored[0, 0, 0, 0].backward()
+    assert frames.grad[0, 0, :4, :4].eq(1 / 16).all()
+    assert frames.grad.sum() == 1
+
+
+@pytest.mark.parametrize('cut', [0, 3, -1])
+def test_a_cut_scaled_payload_is_refused(cut):
+    frames = flat_frames(2, 20, 20)
+    with pytest.raises(ValueError, match=r'no pixels|reshape'):
+        ScaledCodec.decode(ScaledCodec().encode(frames)[:cut], frames.shape)

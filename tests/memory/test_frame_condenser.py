@@ -4,6 +4,7 @@ import math
 import pytest
 import torch
 
+from mmcil.errors import UserError
 from mmcil.memory import FrozenRecognizer, SourceClip
 from mmcil.memory.condensing_loss import CondensingLoss
 from mmcil.memory.fidelity import feature_errors, to_pixels
@@ -82,7 +83,8 @@ def plain_condense(clip, label, model, iters, mix_iters, momentum, decays):
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, iters if decays else 10**9)
     for step in range(iters + 1):
         mixed = (weights.softmax(dim=0) * clip).sum(dim=0)
-        frame = (mixed + 2 * prompt).clamp(0, 255)
+        prompt.data = ((mixed + 2 * prompt).clamp(0, 255) - mixed).detach() / 2
+        frame = mixed + 2 * prompt
         optimizer.zero_grad()
         loss = 0
         for one in (mixed, frame) if step < mix_iters else (frame,):
@@ -278,3 +280,28 @@ def test_stored_fidelity_orders_as_prompt_then_condensed_then_average(
         errors.append(results(tmp_path / name)['steps'][0]['statistics']['memory']['feature_error'])
         assert checkpoint(tmp_path / name, 0)['parts']['memory']['records'][0]['size'] == 3072
     assert 0 < errors[0] < errors[1] < errors[2]
+
+
+def test_each_time_step_is_mixed_from_its_own_part_of_the_clip():
+    clips = torch.tensor([10.0, 20, 50, 70]).reshape(1, 4, 1, 1, 1)
+    condenser = FrameCondenser(frame='average', prompt=None, time_steps=2)
+    assert condense(condenser, clips, torch.tensor([0]), Brightness()).flatten().tolist() == [
+        15,
+        60,
+    ]
+
+
+def test_a_prompt_that_overshoots_black_can_come_back():
+    clip = torch.full((2, 1, 1, 1), 4.0)
+    prompt = torch.full((1, 1, 1, 1), -9.0, requires_grad=True)
+    draft = FrameDraft(clip, torch.zeros(2), prompt, Brightness.pixel_std, None, None, 2)
+    draft.owns_prompt = True
+    draft.trim_prompt()
+    draft.frame().sum().backward()
+    assert (draft.frame().item(), prompt.grad.item()) == (0, 2)
+
+
+def test_time_steps_that_do_not_divide_the_clip_are_refused_before_training(data_root, tmp_path):
+    with pytest.raises(UserError, match='`time_steps` is 3'):
+        train_tiny(data_root, tmp_path, {'memory.condenser.time_steps': 3})
+    assert not (tmp_path / 'last_epoch.pth').exists()

@@ -2,6 +2,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
+from torch import Tensor
 
 from mmcil.errors import UserError
 from mmcil.registry import CODECS
@@ -26,6 +27,10 @@ class Codec(ABC):
     @abstractmethod
     def decode(cls, payload: bytes, shape: tuple[int, ...]) -> np.ndarray:
         """A new array of ``shape``. Raises ``ValueError`` if ``payload`` holds no such frames."""
+
+    def imitate(self, frames: Tensor) -> Tensor:
+        """A differentiable likeness of storing ``[F, 3, H, W]`` pixels, for its gradient alone."""
+        return frames
 
 
 def codec_named(name: str) -> type[Codec]:
