@@ -11,7 +11,7 @@ model = dict(
     backbone=dict(depth=18, pretrained='timm/resnet18.tv_in1k', partial_bn=False),
     cls_head=dict(dropout_ratio=0.0),
 )
-train_cfg = dict(epochs_per_task=6, base_task=dict(epochs=12, lr=0.01))
+train_cfg = dict(epochs_per_task=4, base_task=dict(epochs=12, lr=0.01))
 optim_wrapper = dict(
     optimizer=dict(lr=0.002), paramwise_cfg=dict(custom_keys=dict(fc_cls=dict(lr_mult=5)))
 )

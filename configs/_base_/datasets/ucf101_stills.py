@@ -1,0 +1,41 @@
+# All of UCF101's split 1, sized for 2 cores: each video's middle frame, at 112 pixels.
+data_root = 'data/ucf101_stills'
+
+train_pipeline = [
+    dict(type='DecordInit'),
+    dict(type='SampleFrames', clip_len=1, num_clips=1, test_mode=True),
+    dict(type='mmcil.OrderedDecode'),
+    dict(type='Resize', scale=(-1, 128), interpolation='area'),
+    dict(type='MultiScaleCrop', input_size=112, scales=(1, 0.875, 0.75), num_fixed_crops=13),
+    dict(type='Resize', scale=(112, 112), keep_ratio=False),
+    dict(type='Flip', flip_ratio=0.5),
+    dict(type='FormatShape', input_format='NCHW'),
+    dict(type='PackActionInputs'),
+]
+# Also the view from which exemplars are chosen and made.
+val_pipeline = [
+    dict(type='DecordInit'),
+    dict(type='SampleFrames', clip_len=1, num_clips=1, test_mode=True),
+    dict(type='mmcil.OrderedDecode'),
+    dict(type='Resize', scale=(-1, 128), interpolation='area'),
+    dict(type='CenterCrop', crop_size=112),
+    dict(type='FormatShape', input_format='NCHW'),
+    dict(type='PackActionInputs'),
+]
+test_pipeline = val_pipeline
+
+train_dataloader = dict(
+    batch_size=32,
+    num_workers=0,
+    dataset=dict(type='mmcil.VideoList', ann_file='train.txt', pipeline=train_pipeline),
+)
+val_dataloader = dict(
+    dataset=dict(type='mmcil.VideoList', ann_file='val.txt', pipeline=val_pipeline),
+)
+# Its batch size and workers serve every pass that does not train.
+test_dataloader = dict(
+    batch_size=32,
+    num_workers=0,
+    dataset=dict(type='mmcil.VideoList', ann_file='test.txt', pipeline=test_pipeline),
+)
+test_evaluator = dict(type='mmcil.IncrementalAccuracy')

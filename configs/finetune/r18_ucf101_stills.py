@@ -1,0 +1,1 @@
+_base_ = '../_base_/protocols/ucf101_stills_5x10.py'

@@ -1,0 +1,3 @@
+_base_ = '../_base_/protocols/utd_4x3.py'
+
+scenario = dict(joint=True)

@@ -1,0 +1,6 @@
+_base_ = '../_base_/protocols/ucf101_stills_5x10.py'
+
+model = dict(
+    cls_head=dict(type='mmcil.LinearHead', loss_cls=dict(type='mmcil.SigmoidLoss', classes='new'))
+)
+distillers = dict(outputs=dict(type='mmcil.SigmoidDistiller'))
