@@ -11,5 +11,6 @@ _base_ = [
 # This dropout on one frame is as noisy as 0.8 on each of eight.
 model = dict(backbone=dict(num_segments=1, is_shift=False), cls_head=dict(dropout_ratio=1 / 3))
 scenario = dict(max_tasks=1)
-train_cfg = dict(base_task=dict(epochs=6))
+# 8 iterations make a step, so this is their warm-up of 50 steps.
+train_cfg = dict(base_task=dict(epochs=6, warmup_iters=400))
 optim_wrapper = dict(accumulative_counts=8)

@@ -1,8 +1,11 @@
 _base_ = '../_base_/protocols/ucf101_stills_5x10.py'
 
+# So short a schedule cannot raise the scale from 1.
 model = dict(
     cls_head=dict(
-        type='mmcil.MultiProxyHead', proxies=10, loss_cls=dict(type='mmcil.NCALoss', margin=0.6)
+        type='mmcil.MultiProxyHead',
+        proxies=10,
+        loss_cls=dict(type='mmcil.NCALoss', margin=0.6, scale=16),
     )
 )
 distillers = dict(pod=dict(type='mmcil.PODDistiller', samples='all'))

@@ -45,8 +45,8 @@ class ExemplarBuffer(MemoryBuffer):
         condenser: What to store of each. None stores the whole clip.
         codec: How the pixels become bytes. The default is raw.
         augment: MMAction2 transforms for replayed frames. They break a prompt's alignment.
-        balance: ``epochs``, ``lr`` and ``batch_size`` for fine-tuning the head on the memory
-            after each later task. None leaves the head as training left it.
+        balance: ``epochs``, ``lr``, ``batch_size`` and ``imprint``, for fitting the head to the
+            memory after each later task. None leaves the head as training left it.
         source_frames: Frames of each video that the condenser gets, if not the clip's own.
         previews: Exemplars of each task whose making ``report.html`` shows.
             Their source frames stay in the run's folder.
@@ -96,6 +96,8 @@ class ExemplarBuffer(MemoryBuffer):
     def begin_task(self, context: TaskContext) -> None:
         if not hasattr(context.model, 'cls_head'):
             raise UserError('A memory of exemplars is for recognizers. Set `memory=None`.')
+        if self.balancing is not None:
+            self.balancing.check(context.model.cls_head)
         for record in my_share(self._records):
             read_frames(context.work_dir / 'memory', record)
         clip = self._first_clip(context)

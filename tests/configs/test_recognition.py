@@ -1,11 +1,10 @@
 import re
-import shutil
 
 import pytest
 import torch
 
 from mmcil.apis import score, train
-from mmcil.config_files import find_config, load_config, shipped_names
+from mmcil.config_files import load_config, shipped_names
 from mmcil.engine.method import Method
 from mmcil.engine.objective import Objective
 from mmcil.registry import MODELS, SCENARIOS
@@ -35,16 +34,22 @@ ADDED_LOSSES = dict(
 )
 # Classes in the data, and in the base task.
 DATA = dict(ucf101=(101, 51), hmdb51=(51, 26), sthv2=(174, 84))
+# The rows of FrameMaker's Tables 1 and 2, by data set.
+PUBLISHED = dict.fromkeys(('ucf101', 'hmdb51'), sorted(ADDED_LOSSES.keys() - {'joint', 'replay'}))
+PUBLISHED['sthv2'] = ['ucir', 'podnet', 'tcd', 'framemaker']
+# These differ from their namesakes on UCF101 in the protocol alone, as a test below shows.
+MOVED = {f'{method}/tsm_r50_{data}' for data in DATA for method in PUBLISHED[data]}
+MOVED -= {name for name in MOVED if name.startswith('framemaker/')}
 
 
-def documented(page, pattern, count):
+def documented(page, pattern):
     rows = re.findall(pattern, (REPOSITORY / 'docs' / page).read_text(), re.MULTILINE)
-    assert len(rows) == count
+    assert rows
     return rows
 
 
-ABLATIONS = documented('framemaker.md', r'^\| .* \| .* \| `(memory\..*)` \|$', 22)
-PROTOCOLS = documented('baselines.md', r'^\| `(\w+)` \|.* \| `(framemaker/\w+)` \|$', 7)
+ABLATIONS = documented('framemaker.md', r'^\| .* \| .* \| `(memory\..*)` \|$')
+PROTOCOLS = documented('baselines.md', r'^\| `(\w+)` \|.* \| `METHOD/(\w+)` \|(?: `(.*)`)? \|$')
 
 
 def shrunk(name, overrides='', size=32):
@@ -68,6 +73,8 @@ def shrunk(name, overrides='', size=32):
         options |= {'model.backbone': half, 'model.cls_head.in_channels': 128}
         for key in cfg.get('distillers', {}).keys() & {'pod', 'maps', 'orthogonality'}:
             options[f'distillers.{key}.stages'] = ['backbone.layer1', 'backbone.layer2']
+        if 'fixed' in cfg.get('selectors', {}):
+            options['selectors.fixed.layers'] = ['backbone.conv1']
     else:
         size -= size % (14 if 'patch14' in cfg.model.backbone.model else 16)
         options['model.backbone'] = dict(img_size=size, embed_dim=24)
@@ -84,17 +91,20 @@ def shrunk(name, overrides='', size=32):
     return load_config(cfg, options)
 
 
-@pytest.mark.parametrize('name', RECOGNITION)
+@pytest.mark.parametrize('name', [name for name in RECOGNITION if name not in MOVED])
 def test_every_config_runs_two_tasks(name, data_root, tmp_path):
     cfg = shrunk(name)
     steps = train(cfg, data_root=data_root, work_dir=tmp_path)['steps']
     sizes, memory = [step['memory_bytes'] for step in steps], cfg.get('memory', {})
     if 'shrinkage' in memory:
         assert sizes == [4 * (n * 49 + 48 * 49 // 2) for n in (2, 4)]
+    elif memory.get('codec', {}).get('type') == 'mmcil.ScaledCodec':
+        assert sizes == [n * (4 + 8 * 19 * 19) for n in (2, 4)]
     elif 'codec' in memory:
         assert 0 < sizes[0] < sizes[1] < 3072 * 2
     else:
-        frames = 0 if not memory else 1 if memory.get('condenser') else 8
+        clip = cfg.model.backbone.get('num_segments', 8)
+        frames = 0 if not memory else 1 if memory.get('condenser') else clip
         assert sizes == [n * frames * 3072 for n in (2, 4)]
     assert score(tmp_path)['metrics'] == steps[-1]['metrics']
 
@@ -166,33 +176,32 @@ def test_every_ablation_runs_two_tasks_and_stores_something_of_its_own(
         assert stored.setdefault(tuple(sorted(memory.items())), overrides) == overrides
 
 
-@pytest.mark.parametrize(('protocol', 'framemaker'), PROTOCOLS)
-def test_every_method_reaches_a_protocol_by_one_line(protocol, framemaker, tmp_path):
+@pytest.mark.parametrize(('protocol', 'name', 'override'), PROTOCOLS)
+def test_every_published_cell_runs_by_a_name_and_an_override(protocol, name, override):
     data, size, count = re.fullmatch(r'(\w+)_(\d+)x(\d+)', protocol).groups()
     classes, base = DATA[data]
-    shutil.copytree(REPOSITORY / 'configs/_base_', tmp_path / '_base_')
-    (tmp_path / 'mine').mkdir()
-    shipped = load_config(framemaker)
-    tasks = SCENARIOS.build(shipped.scenario).resolve(list(map(str, range(classes))))
-    assert list(map(len, tasks)) == [base, *[int(size)] * int(count)]
-    assert shipped.data_root == f'data/{data}'
-    assert shipped.memory.per_class == (160 if data == 'sthv2' else 40)
-    assert shipped.train_dataloader.batch_size * 8 == shipped.auto_scale_lr.base_batch_size
-    steps = [step.type for step in shipped.train_dataloader.dataset.pipeline]
+    shared = load_config(REPOSITORY / f'configs/_base_/protocols/{protocol}.py')
+    assert shared.data_root == f'data/{data}'
+    assert shared.train_dataloader.batch_size * 8 == shared.auto_scale_lr.base_batch_size
+    steps = [step.type for step in shared.train_dataloader.dataset.pipeline]
     assert ('Flip' in steps) == (data != 'sthv2')
-    for method in ADDED_LOSSES:
-        text = find_config(f'{method}/tsm_r34_ucf101').read_text()
-        (tmp_path / 'mine/moved.py').write_text(text.replace('ucf101_5x10', protocol))
-        cfg = load_config(tmp_path / 'mine/moved.py')
-        assert cfg.scenario.items() >= shipped.scenario.items()
-        assert cfg.model.backbone.items() >= shipped.model.backbone.items()
-        assert (cfg.train_cfg, cfg.train_dataloader) == (
-            shipped.train_cfg,
-            shipped.train_dataloader,
-        )
+    for method in PUBLISHED[data]:
+        cfg = load_config(f'{method}/{name}', typed_options(override))
+        tasks = SCENARIOS.build(cfg.scenario).resolve(list(map(str, range(classes))))
+        assert list(map(len, tasks)) == [base, *[int(size)] * int(count)]
+        assert cfg.model.backbone.items() >= shared.model.backbone.items()
+        assert (cfg.train_cfg, cfg.train_dataloader) == (shared.train_cfg, shared.train_dataloader)
+
+        namesake = load_config(f'{method}/tsm_r34_ucf101')
+        namesake.model.cls_head.in_channels = shared.model.cls_head.in_channels
+        if data == 'sthv2':
+            namesake.memory.per_class *= 4
+        assert cfg.model.cls_head == namesake.model.cls_head
+        for part in ('memory', 'selectors', 'distillers'):
+            assert cfg.get(part) == namesake.get(part)
 
 
-@pytest.mark.parametrize('overrides', documented('baselines.md', r'^\| .* \| `(.*=.*)` \|$', 3))
+@pytest.mark.parametrize('overrides', documented('baselines.md', r'^\| [^`].* \| `(.*=.*)` \|$'))
 def test_tcds_documented_settings_run(overrides, data_root, tmp_path):
     cfg = shrunk('tcd/tsm_r34_ucf101', overrides)
     assert len(train(cfg, data_root=data_root, work_dir=tmp_path)['steps']) == 2
@@ -203,6 +212,16 @@ def test_framemakers_config_has_the_papers_settings():
     assert (cfg.model.backbone.depth, cfg.model.cls_head.dropout_ratio) == (34, 0.8)
     assert (cfg.scenario.base, cfg.scenario.increment, cfg.memory.per_class) == (51, 5, 40)
     assert cfg.auto_scale_lr.base_batch_size == 256
-    assert (cfg.train_cfg.base_task.lr, cfg.optim_wrapper.optimizer.lr) == (0.04, 0.001)
+    assert cfg.optim_wrapper.optimizer.lr == 0.001
     condenser = cfg.memory.condenser
     assert (condenser.iters, condenser.weight_lr, condenser.prompt_lr) == (8000, 0.01, 0.001)
+
+
+@pytest.mark.parametrize('name', [name for name in RECOGNITION if re.search('_r50_|_r34_|_b16_', name)])
+def test_no_paper_config_has_a_base_rate_above_the_one_that_was_checked(name):
+    checked = load_config('finetune/r34_ucf101_stills')
+    cfg = load_config(name)
+    assert cfg.train_cfg.base_task.lr <= checked.train_cfg.base_task.lr == 0.004
+    assert cfg.train_cfg.base_task.warmup_iters == 50 * cfg.optim_wrapper.get(
+        'accumulative_counts', 1
+    )

@@ -1,7 +1,9 @@
 import pytest
 import torch
 
+from mmcil.errors import UserError
 from mmcil.memory.balancing import Balancing
+from mmcil.models.heads.cosine import CosineHead
 from mmcil.models.heads.linear import LinearHead
 from tests.support.runs import checkpoint, files, train_tiny
 
@@ -33,3 +35,19 @@ def test_it_moves_the_head_alone_and_only_after_the_base_task(data_root, finishe
         moved.append({name for name in plain if not torch.equal(plain[name], balanced[name])})
     assert moved == [set(), {'cls_head.fc_cls.weight', 'cls_head.scale'}]
     assert files(tmp_path / 'memory').items() < files(finished_run / 'memory').items()
+
+
+def test_imprinting_turns_every_row_to_its_exemplars_mean_and_keeps_the_rows_length():
+    head = CosineHead(in_channels=2)
+    rows = torch.tensor([[0.0, 1.0], [3.0, 0.0]])
+    head.load_state_dict({'fc_cls.weight': rows}, strict=False)
+    features = torch.tensor([[5.0, 0.0], [0.0, 7.0], [0.0, 1.0]])
+    Balancing(imprint=True, epochs=0).fit(head, features, torch.tensor([0, 1, 0]))
+    assert head.fc_cls.weight.flatten().tolist() == pytest.approx([2**0.5, 2**0.5, 0, 2])
+
+
+def test_a_head_that_cannot_be_imprinted_is_refused_before_training(data_root, tmp_path):
+    options = {'memory.balance.imprint': True, 'model.cls_head.type': 'mmcil.LinearHead'}
+    with pytest.raises(UserError, match='needs a head of cosines, not LinearHead'):
+        train_tiny(data_root, tmp_path, options)
+    assert not list(tmp_path.glob('*.pth'))

@@ -139,3 +139,12 @@ def test_a_cut_scaled_payload_is_refused(cut):
     frames = flat_frames(2, 20, 20)
     with pytest.raises(ValueError, match=r'no pixels|reshape'):
         ScaledCodec.decode(ScaledCodec().encode(frames)[:cut], frames.shape)
+
+
+def test_a_grey_frame_takes_a_third_of_the_bytes_and_comes_back_as_the_mean_of_its_colours():
+    frames = np.full((2, 8, 8, 3), (30, 60, 120), np.uint8)
+    payload = ScaledCodec(scale=0.5, grey=True).encode(frames)
+    assert len(payload) == 4 + 2 * 4 * 4
+    np.testing.assert_array_equal(
+        ScaledCodec.decode(payload, frames.shape), np.full_like(frames, 70)
+    )

@@ -1,13 +1,13 @@
-# All of UCF101's split 1, sized for 2 cores: each video's middle frame, at 112 pixels.
+# All of UCF101's split 1, sized for 2 cores: each video's middle frame, at 64 pixels.
 data_root = 'data/ucf101_stills'
 
 train_pipeline = [
     dict(type='DecordInit'),
     dict(type='SampleFrames', clip_len=1, num_clips=1, test_mode=True),
     dict(type='mmcil.OrderedDecode'),
-    dict(type='Resize', scale=(-1, 128), interpolation='area'),
-    dict(type='MultiScaleCrop', input_size=112, scales=(1, 0.875, 0.75), num_fixed_crops=13),
-    dict(type='Resize', scale=(112, 112), keep_ratio=False),
+    dict(type='Resize', scale=(-1, 72), interpolation='area'),
+    dict(type='MultiScaleCrop', input_size=64, scales=(1, 0.875, 0.75), num_fixed_crops=13),
+    dict(type='Resize', scale=(64, 64), keep_ratio=False),
     dict(type='Flip', flip_ratio=0.5),
     dict(type='FormatShape', input_format='NCHW'),
     dict(type='PackActionInputs'),
@@ -17,8 +17,8 @@ val_pipeline = [
     dict(type='DecordInit'),
     dict(type='SampleFrames', clip_len=1, num_clips=1, test_mode=True),
     dict(type='mmcil.OrderedDecode'),
-    dict(type='Resize', scale=(-1, 128), interpolation='area'),
-    dict(type='CenterCrop', crop_size=112),
+    dict(type='Resize', scale=(-1, 72), interpolation='area'),
+    dict(type='CenterCrop', crop_size=64),
     dict(type='FormatShape', input_format='NCHW'),
     dict(type='PackActionInputs'),
 ]

@@ -1,5 +1,11 @@
 # FrameMaker's Appendix C, with TCD's optimizer. Each task starts the schedule anew.
-train_cfg = dict(type='mmcil.TaskIncrementalLoop', epochs_per_task=50, base_task=dict(lr=0.04))
+train_cfg = dict(
+    type='mmcil.TaskIncrementalLoop',
+    epochs_per_task=50,
+    # A tenth of the paper's rate. Under fixed batch statistics, ImageNet's weights collapse at
+    # 0.04, with a warm-up too.
+    base_task=dict(lr=0.004, warmup_iters=50),
+)
 optim_wrapper = dict(
     type='OptimWrapper',
     optimizer=dict(type='SGD', lr=0.001, momentum=0.9, weight_decay=5e-4),

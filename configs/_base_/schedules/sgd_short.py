@@ -2,7 +2,7 @@ _base_ = './sgd_50e.py'
 
 # Minutes on 2 cores. Imprinted rows start out ahead of trained ones, and a head that has
 # so few steps needs a high rate to even them out.
-train_cfg = dict(epochs_per_task=4, base_task=dict(epochs=5, lr=0.003))
+train_cfg = dict(epochs_per_task=4, base_task=dict(_delete_=True, epochs=5, lr=0.003))
 optim_wrapper = dict(
     optimizer=dict(lr=0.001),
     paramwise_cfg=dict(custom_keys=dict(fc_cls=dict(lr_mult=20))),

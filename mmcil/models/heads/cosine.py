@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -38,10 +39,14 @@ class CosineHead(IncrementalHead):
 
     def new_rows(self, context: TaskContext) -> Tensor:
         if self.imprint:
-            rows = torch.stack([units.mean(dim=0) for units in new_class_features(context)])
-        else:
-            rows = torch.randn(len(context.task.new_classes), self.in_channels)
+            return self.imprinted_rows(new_class_features(context))
+        rows = torch.randn(len(context.task.new_classes), self.in_channels)
         return at_length_of(rows, self.fc_cls.weight)
+
+    def imprinted_rows(self, classes: Sequence[Tensor]) -> Tensor:
+        """One row for each class's ``[N, C]`` unit features."""
+        means = torch.stack([units.mean(dim=0) for units in classes])
+        return at_length_of(means, self.fc_cls.weight)
 
 
 def at_length_of(rows: Tensor, old_rows: Tensor) -> Tensor:

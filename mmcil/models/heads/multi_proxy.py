@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -40,7 +41,11 @@ class MultiProxyHead(IncrementalHead):
         return (cosines.softmax(dim=2) * cosines).sum(dim=2)
 
     def new_rows(self, context: TaskContext) -> Tensor:
-        centres = torch.cat([self._centres(units) for units in new_class_features(context)])
+        return self.imprinted_rows(new_class_features(context))
+
+    def imprinted_rows(self, classes: Sequence[Tensor]) -> Tensor:
+        """One row for each class's ``[N, C]`` unit features."""
+        centres = torch.cat([self._centres(units) for units in classes])
         return at_length_of(centres, self._all_proxies()).reshape(-1, self.fc_cls.weight.shape[1])
 
     def _all_proxies(self) -> Tensor:

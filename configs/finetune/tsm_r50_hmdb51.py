@@ -1,0 +1,1 @@
+_base_ = '../_base_/protocols/hmdb51_5x5.py'

@@ -1,0 +1,7 @@
+_base_ = '../_base_/protocols/hmdb51_5x5.py'
+
+model = dict(
+    cls_head=dict(type='mmcil.LinearHead', loss_cls=dict(type='mmcil.SigmoidLoss', classes='new'))
+)
+distillers = dict(outputs=dict(type='mmcil.SigmoidDistiller'))
+memory = dict(type='mmcil.ExemplarBuffer', per_class=5, sampler=dict(type='mmcil.Herding'))

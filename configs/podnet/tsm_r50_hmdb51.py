@@ -1,0 +1,14 @@
+_base_ = '../_base_/protocols/hmdb51_5x5.py'
+
+model = dict(
+    cls_head=dict(
+        type='mmcil.MultiProxyHead', proxies=10, loss_cls=dict(type='mmcil.NCALoss', margin=0.6)
+    )
+)
+distillers = dict(pod=dict(type='mmcil.PODDistiller', samples='all'))
+memory = dict(
+    type='mmcil.ExemplarBuffer',
+    per_class=5,
+    sampler=dict(type='mmcil.Herding'),
+    balance=dict(epochs=20, lr=0.005),
+)

@@ -1,0 +1,15 @@
+_base_ = '../_base_/protocols/sthv2_10x9.py'
+
+model = dict(
+    cls_head=dict(type='mmcil.DistanceHead', loss_cls=dict(type='mmcil.NCALoss', margin=0.0))
+)
+distillers = dict(
+    maps=dict(type='mmcil.TimeChannelDistiller', map_weight=0.3, flat_weight=0.01),
+    orthogonality=dict(type='mmcil.FrameOrthogonality', weight=0.01),
+)
+memory = dict(
+    type='mmcil.ExemplarBuffer',
+    per_class=20,
+    sampler=dict(type='mmcil.NearestToMean'),
+    balance=dict(epochs=20, lr=0.005),
+)
