@@ -1,17 +1,15 @@
-"""Refuses a video file before the decoder sees it.
+"""Refuses a file that is missing, empty or cut short, before a decoder sees it.
 
-decord crashes on an AVI that is cut short or unfinished, and plays the rest of a WebM as if it
-were all.
+A decoder would play the rest of such a file as if it were all, and decord crashes on some.
 """
 
 import os
+import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from mmcil.errors import UserError
 
-# The decoder reads a whole file into memory. The benchmarks' clips take a few MB.
-MAX_BYTES = 4 * 2**30
 # What a writer leaves where it cannot go back to fill in a size.
 _UNKNOWN = 2**32 - 1
 # The frames are among a file's first few parts.
@@ -19,22 +17,42 @@ _MAX_PARTS = 1000
 _MPEG_PACK = b'\0\0\1\xba'
 
 
+def open_video(path: str | os.PathLike[str]) -> BinaryIO:
+    if os.path.islink(path) and not os.path.exists(path):
+        raise UserError(f'{path} is a dead link, to {os.readlink(path)}.')
+    # Opening a named pipe would wait for ever.
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise UserError(f'{path} is not an ordinary file.')
+    return open(path, 'rb')
+
+
 def require_whole_video(path: str) -> None:
-    with open(path, 'rb') as file:
-        size = os.fstat(file.fileno()).st_size
-        if not size:
-            raise UserError(f'{path} is empty.')
-        if size > MAX_BYTES:
-            raise UserError(f'{path} is over the {MAX_BYTES >> 30} GiB limit. Cut it into clips.')
-        if (end := max(_promised_ends(file, size), default=0)) > size:
-            raise UserError(f'{path} is cut short, at {size:,} of {end:,} bytes. Copy it again.')
+    with open_video(path) as file:
+        require_whole(file, path)
+
+
+def require_whole(file: BinaryIO, name: str) -> None:
+    if not (size := file.seek(0, os.SEEK_END)):
+        raise UserError(f'{name} is empty.')
+    if (end := max(_promised_ends(file, size), default=0)) > size:
+        raise UserError(f'{name} is cut short, at {size:,} of {end:,} bytes. Copy it again.')
+
+
+def is_unfinished_avi(file: BinaryIO) -> bool:
+    """As a pipe or a stopped recorder leaves it: without its sizes, and without an index."""
+    size = file.seek(0, os.SEEK_END)
+    return _is_avi(_read(file, 0, 12)) and None in _avi_ends(file, size)
+
+
+def _is_avi(head: bytes) -> bool:
+    return head[:4] == b'RIFF' and head[8:] == b'AVI '
 
 
 def _promised_ends(file: BinaryIO, size: int) -> Iterator[int]:
     """Where the container says that its frames end."""
-    head = file.read(12)
-    if head[:4] == b'RIFF' and head[8:] == b'AVI ':
-        return _avi_ends(file, size)
+    head = _read(file, 0, 12)
+    if _is_avi(head):
+        return filter(None, _avi_ends(file, size))
     if head[4:8] in (b'ftyp', b'wide', b'moov', b'mdat'):
         return _mp4_ends(file, size)
     if head[:4] == _MPEG_PACK:
@@ -42,16 +60,15 @@ def _promised_ends(file: BinaryIO, size: int) -> Iterator[int]:
     return _matroska_ends(file) if head[:4] == b'\x1a\x45\xdf\xa3' else iter(())
 
 
-def _avi_ends(file: BinaryIO, size: int) -> Iterator[int]:
+def _avi_ends(file: BinaryIO, size: int) -> Iterator[int | None]:
+    """None for a part whose size was never filled in."""
     start = 12
     for _ in range(_MAX_PARTS):
         head = _read(file, start, 12)
         length = int.from_bytes(head[4:8], 'little')
         if length == _UNKNOWN:
-            raise UserError(
-                f'{file.name} is an unfinished AVI, as a pipe or a stopped recorder leaves it. '
-                'Mend it with `ffmpeg -i OLD -c copy NEW`.'
-            )
+            yield None
+            return
         yield start + 8 + length
         if head[8:] == b'movi' or start >= size:
             return

@@ -1,0 +1,1 @@
+"""Reading video with PyAV, and telling which files decord cannot be given."""

@@ -1,0 +1,75 @@
+"""How many frames a video has, and where decoding can start for each."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+
+import av
+import numpy as np
+
+from mmcil.datasets.video.stream import KeyPacket, VideoStream
+
+
+class FrameIndex:
+    """Made in one pass over the packets, without decoding. No header's count is believed.
+
+    Attributes:
+        keys: The packets at which decoding can start, in the file's order.
+    """
+
+    def __init__(self, stream: VideoStream) -> None:
+        self.keys: list[KeyPacket] = []
+        shown = bytearray()
+        is_vp8 = stream.video.codec_context.name == 'vp8'
+        for ordinal, packet in stream.packets():
+            # An edit list hides packets, and VP8 has references that are never shown.
+            is_hidden = packet.is_discard or (is_vp8 and not memoryview(packet)[0] & 0x10)
+            shown.append(not is_hidden)
+            time = packet.pts if packet.dts is None else packet.dts
+            if packet.is_keyframe and not is_hidden and packet.pos is not None:
+                self.keys.append(KeyPacket(ordinal, time or 0, packet.pos, packet.size, packet.pts))
+        self._shown = np.frombuffer(shown, dtype=bool)
+        self._count()
+
+    def __len__(self) -> int:
+        return int(self._before[-1])
+
+    def frames_before(self, ordinal: int) -> int:
+        """How many frames the packets before this one give."""
+        return int(self._before[ordinal])
+
+    def skipped(self, start: int, opening: Sequence[av.VideoFrame]) -> list[int]:
+        """The packets from ``start`` on that the decoder passed over, to begin with ``opening``.
+
+        In an open group of pictures, those just after a key frame refer to the group before.
+        """
+        first, *later = map(ordinal_of, opening)
+        end = min(later, default=len(self._shown))
+        return [one for one in range(start, end) if self._shown[one] and one != first]
+
+    def hide(self, ordinals: Iterable[int]) -> None:
+        """Take out packets that turned out to give no frame."""
+        self._shown[list(ordinals)] = False
+        self._count()
+
+    def keep(self, ordinals: Iterable[int]) -> None:
+        """Take out all packets but these."""
+        self.hide(set(range(len(self._shown))).difference(ordinals))
+
+    def keys_before(self, number: int) -> Iterator[KeyPacket]:
+        """Those from which frame ``number`` may be reached, the nearest first."""
+        count = bisect_right(self.keys, number, key=lambda key: self.frames_before(key.ordinal))
+        return (self.keys[place] for place in reversed(range(count)))
+
+    def group_start(self, ordinal: int) -> int:
+        """The number of the first frame of this packet's group of pictures."""
+        count = bisect_right(self.keys, ordinal, key=lambda key: key.ordinal)
+        return self.frames_before(self.keys[count - 1].ordinal) if count else 0
+
+    def _count(self) -> None:
+        self._before = np.concatenate([[0], np.cumsum(self._shown)])
+        self.keys = [key for key in self.keys if self._shown[key.ordinal]]
+
+
+def ordinal_of(picture: av.VideoFrame) -> int:
+    """The place of the packet that a picture of ``VideoStream`` was made of."""
+    return picture.pts or 0
