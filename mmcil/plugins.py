@@ -6,6 +6,7 @@ import mmcil.datasets.caption_list
 import mmcil.datasets.caption_transforms
 import mmcil.datasets.five_crop
 import mmcil.datasets.ordered_decode
+import mmcil.datasets.video.transforms
 import mmcil.datasets.video_list
 import mmcil.distillers.activation_maps
 import mmcil.distillers.alignment_style

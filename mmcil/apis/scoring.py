@@ -8,6 +8,7 @@ from mmengine.registry import DefaultScope
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import import_custom_modules, load_config, override_stored
 from mmcil.datasets.rerooting import move_to_root
+from mmcil.datasets.video.reader_choice import apply_reader
 from mmcil.engine.run_config import absolute
 from mmcil.engine.scorer import Scorer
 from mmcil.engine.stored_config import scoring_config, split_of, vetted
@@ -49,6 +50,7 @@ def score(
         if data_root is not None:
             move_to_root(cfg, absolute(data_root))
         override_stored(cfg, cfg_options)
+        apply_reader(cfg)
         scorer = Scorer(cfg, split or split_of(stored), trained.checkpoint)
         model = trained.build_model(cfg)
     scorer.check(model, trained.tasks)

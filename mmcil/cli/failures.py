@@ -25,8 +25,8 @@ def failures_explained() -> Iterator[None]:
         text = ' '.join(str(error).split())
         if text.startswith('DataLoader worker'):
             raise UserError(
-                f'{text.split(". ")[0].rstrip(".")}. If a video is named above, it crashed the '
-                'decoder: `mmcil check` finds all such. Otherwise memory has likely run out.'
+                f'{text.split(". ")[0].rstrip(".")}. If a video is named above, it crashed or '
+                'hung the decoder: `mmcil check` finds such. Otherwise memory has likely run out.'
             ) from error
         if any(sign in text for sign in _OF_A_LOST_RANK):
             raise UserError(

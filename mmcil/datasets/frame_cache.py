@@ -14,13 +14,16 @@ from mmaction.datasets.transforms import DecordDecode, DecordInit
 from mmengine.dataset import Compose
 
 from mmcil.datasets.frame_file import FrameFile, Stamp, write_frame_file
-from mmcil.datasets.ordered_decode import OrderedDecode, frames_in_order, with_frames
+from mmcil.datasets.ordered_decode import OrderedDecode, with_frames
+from mmcil.datasets.video.reader import VideoReader
+from mmcil.datasets.video.transforms import VideoDecode, VideoInit
 from mmcil.errors import require_count, require_path, require_quality
 
 
 class FrameCache:
     """A folder with a file for each video, which runs and ranks may share.
 
+    Its frames come from PyAV, whichever reader the pipeline names.
     Whoever finds a file missing, or older than its video's last change, makes it.
 
     Args:
@@ -40,13 +43,16 @@ class FrameCache:
 
     def serve(self, pipeline: Compose) -> Compose:
         """A copy of ``pipeline`` that reads the cache where it would read the video."""
-        swaps = {DecordInit: self._init, DecordDecode: _decode, OrderedDecode: _decode}
+        swaps: dict[type, Any] = {
+            **dict.fromkeys((DecordInit, VideoInit), self._init),
+            **dict.fromkeys((DecordDecode, OrderedDecode, VideoDecode), _decode),
+        }
         served = copy(pipeline)
         served.transforms = [swaps.get(type(one), one) for one in pipeline.transforms]
         if self._init not in served.transforms or _decode not in served.transforms:
             raise ValueError(
-                'it needs a training pipeline with DecordInit, and with mmcil.OrderedDecode '
-                'or DecordDecode.'
+                'it needs a training pipeline with DecordInit or mmcil.VideoInit, '
+                "and with that reader's decoding step."
             )
         return served
 
@@ -65,14 +71,12 @@ class FrameCache:
     def _build(self, video: str) -> FrameFile:
         # Stamped first, so that a change during decoding is noticed afterwards.
         stamp, path = _stamp(video), self._path(video)
-        opened = DecordInit()(dict(filename=video))
-        frames = self._frames(opened['video_reader'])
-        write_frame_file(path, stamp, opened['avg_fps'], frames, self.quality)
+        with VideoReader(video) as reader:
+            write_frame_file(path, stamp, reader.fps, self._frames(reader), self.quality)
         return FrameFile(path)
 
-    def _frames(self, reader: Any) -> Iterator[np.ndarray]:
-        for decoded in frames_in_order(reader, len(reader)):
-            frame = decoded.asnumpy()
+    def _frames(self, reader: VideoReader) -> Iterator[np.ndarray]:
+        for frame in reader:
             if self.short_side is not None and min(frame.shape[:2]) > self.short_side:
                 frame = mmcv.imrescale(frame, (np.inf, self.short_side), interpolation='area')
             yield frame

@@ -13,7 +13,8 @@ import numpy as np
 from mmcil.errors import UserError
 from mmcil.runtime.atomic import atomic_file
 
-FORMAT_VERSION = 1
+# Version 1 has this layout too, but its frames came from decord, and may be the wrong ones.
+FORMAT_VERSION = 2
 _MAGIC = b'mmcilfrm'
 _ENTRY = struct.Struct('<QII')  # A frame's offset, size and CRC-32.
 _TRAILER = struct.Struct('<QqdII8s')  # The stamp, frames a second, frames, version and magic.

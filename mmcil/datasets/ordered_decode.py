@@ -6,6 +6,7 @@ from mmaction.datasets.transforms import DecordDecode
 from mmcv.transforms import BaseTransform
 
 from mmcil.registry import TRANSFORMS
+from mmcil.runtime.stalls import note_progress
 
 _SEEKABLE = ('.m4v', '.mkv', '.mov', '.mp4', '.webm')
 
@@ -19,7 +20,7 @@ class OrderedDecode(BaseTransform):
     """
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        if str(results['filename']).lower().endswith(_SEEKABLE):
+        if is_sought(results['filename']):
             return DecordDecode().transform(results)
         numbers = np.ravel(results['frame_inds']).tolist()
         frames = frames_in_order(results['video_reader'], max(numbers) + 1)
@@ -28,9 +29,15 @@ class OrderedDecode(BaseTransform):
         return with_frames(results, [kept[number].copy() for number in numbers])
 
 
+def is_sought(path: object) -> bool:
+    return str(path).lower().endswith(_SEEKABLE)
+
+
 def frames_in_order(reader: Any, count: int) -> Iterator[Any]:
     """The first frames of a decord reader that has not been used, with no seeking."""
-    return (reader.next() for _ in range(count))
+    for _ in range(count):
+        note_progress()
+        yield reader.next()
 
 
 def with_frames(results: dict[str, Any], imgs: list[np.ndarray]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
 
 from mmcil.datasets.rerooting import video_pipeline
+from mmcil.datasets.video.reader_choice import with_reader
 from mmcil.datasets.video_list import video_info
 from mmcil.engine.loading import Loaders
 from mmcil.errors import UserError, config_key, some
@@ -55,7 +56,7 @@ def classify_videos(
         return Prediction(result.key, label=classes[best[0]], scores=named)
 
     with config_key('test_dataloader'):
-        pipeline = Compose(video_pipeline(cfg.test_dataloader.dataset))
+        pipeline = Compose(with_reader(video_pipeline(cfg.test_dataloader.dataset), 'pyav'))
     return _each_video(classify, files, pipeline, cfg, 'predicting')
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from mmengine.config import Config
 
 from mmcil.datasets.stock_lists import is_stock
+from mmcil.datasets.video.reader_choice import apply_reader
 from mmcil.errors import UserError, config_key, require_count
 
 _REQUIRED_KEYS = ('work_dir', 'model', 'scenario', 'train_cfg', 'train_dataloader', 'optim_wrapper')
@@ -33,6 +34,7 @@ def resolve_config(given: Config | dict[str, Any]) -> Config:
     _check_keys(cfg)
     cfg.work_dir = str(cfg.work_dir)
     _anchor_data(cfg)
+    apply_reader(cfg)
     # MMAction2's `inference_recognizer` reads this copy, which overrides do not reach.
     if 'pipeline' in (dataset := (cfg.get('test_dataloader') or {}).get('dataset', {})):
         cfg.test_pipeline = dataset.pipeline

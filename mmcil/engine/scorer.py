@@ -8,6 +8,7 @@ from mmengine.config import Config
 from mmengine.model import BaseModel
 
 from mmcil.engine.checkpoint import Checkpoint
+from mmcil.engine.decord_check import require_decord_can_read
 from mmcil.engine.dry_run import dry_run
 from mmcil.engine.held_out import HeldOut
 from mmcil.engine.loading import Loaders
@@ -44,6 +45,7 @@ class Scorer:
         samples, rows = self.held_out.videos(tasks)
         if not samples:
             raise UserError('There is nothing to score: the videos of every task are gone.')
+        require_decord_can_read(samples, self.loaders)
         dry_run(model, samples[-1], 'test_dataloader')
         infos = [samples[row].info for row in next(filter(None, reversed(rows)))]
         on_main_rank(lambda: self._metric.check(infos))

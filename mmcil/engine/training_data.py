@@ -12,6 +12,7 @@ from mmengine.model import BaseModel
 from mmcil.datasets.frame_cache import FrameCache
 from mmcil.datasets.source import Source
 from mmcil.engine import cache_filling
+from mmcil.engine.decord_check import require_decord_can_read
 from mmcil.engine.dry_run import dry_run
 from mmcil.engine.loading import Loaders
 from mmcil.errors import config_key
@@ -65,6 +66,10 @@ class TrainingData:
         for name in classes:
             self._source.require_any([name])
         self._source.require_files(classes)
+        names = list(classes)
+        views = (self._augmenting, self._plain)
+        samples = [one for view in views for one in self._source.samples(names, names, view)]
+        require_decord_can_read(samples, self.loaders)
         for task in tasks[:1]:
             dry_run(model, self.augmented(task)[0], 'train_dataloader')
             dry_run(model, self.plain(task)[0], 'val_dataloader')

@@ -45,7 +45,7 @@ class Extractor(nn.Module, ABC):
         self.register_buffer('mean', torch.tensor(mean).view(3, 1, 1, 1), persistent=False)
         self.register_buffer('std', torch.tensor(std).view(3, 1, 1, 1), persistent=False)
         self.pipeline: list[dict[str, Any]] = [
-            dict(type='DecordInit'),
+            dict(type='mmcil.VideoInit'),
             dict(
                 type='SampleFrames',
                 clip_len=clip_len,
@@ -54,7 +54,7 @@ class Extractor(nn.Module, ABC):
                 out_of_bound_opt='repeat_last',
                 test_mode=True,
             ),
-            dict(type='mmcil.OrderedDecode'),
+            dict(type='mmcil.VideoDecode'),
             dict(type='Resize', scale=(-1, short_side), interpolation=interpolation),
             dict(type='CenterCrop', crop_size=crop_size[::-1]),
             dict(type='FormatShape', input_format='NCTHW'),

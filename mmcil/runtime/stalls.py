@@ -54,6 +54,6 @@ def _keep_watch() -> None:
         for watch in list(_watches):
             watch.idle += 1
             if watch.idle > watch.patience:
-                message = f'\nError: {watch.path} hangs the decoder. Re-encode it, or take it out.\n'
+                message = f'\nError: {watch.path} hangs the decoder. Take it out.\n'
                 os.write(2, message.encode(errors='backslashreplace'))
                 os._exit(STALLED_STATUS)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from mmcil.errors import UserError
+from mmcil.runtime.links import require_no_dead_link
 
 # What a writer leaves where it cannot go back to fill in a size.
 _UNKNOWN = 2**32 - 1
@@ -18,8 +19,7 @@ _MPEG_PACK = b'\0\0\1\xba'
 
 
 def open_video(path: str | os.PathLike[str]) -> BinaryIO:
-    if os.path.islink(path) and not os.path.exists(path):
-        raise UserError(f'{path} is a dead link, to {os.readlink(path)}.')
+    require_no_dead_link(path)
     # Opening a named pipe would wait for ever.
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise UserError(f'{path} is not an ordinary file.')

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mmcil.errors import UserError
 from mmcil.runtime.crashes import named_on_crash
+from mmcil.runtime.stalls import ended_on_stall
 from mmcil.runtime.video_files import require_whole_video
 
 #: MMEngine's batch: ``inputs`` and ``data_samples``, each with one entry a sample.
@@ -46,9 +47,10 @@ class Sample:
         try:
             if 'filename' in self.info and os.path.isfile(where):
                 require_whole_video(where)
-            packed = named_on_crash(
-                where, lambda: self.pipeline({**self.info, 'label': self.label})
-            )
+            with ended_on_stall(where):
+                packed = named_on_crash(
+                    where, lambda: self.pipeline({**self.info, 'label': self.label})
+                )
             packed['data_samples'].set_metainfo(
                 dict(key=self.key, from_memory=self.from_memory, is_constant=self.is_constant)
             )

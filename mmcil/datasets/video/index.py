@@ -14,12 +14,17 @@ class FrameIndex:
 
     Attributes:
         keys: The packets at which decoding can start, in the file's order.
+        has_open_groups: Whether some frame after a key frame may refer to one before it.
     """
 
     def __init__(self, stream: VideoStream) -> None:
         self.keys: list[KeyPacket] = []
+        self.has_open_groups = False
         shown = bytearray()
-        is_vp8 = stream.video.codec_context.name == 'vp8'
+        codec = stream.video.codec_context
+        is_vp8 = codec.name == 'vp8'
+        # H.264 as MP4 stores it, with each unit's length in 4 bytes before it.
+        is_avc = codec.name == 'h264' and (codec.extradata or b'')[:5:4] == b'\x01\xff'
         for ordinal, packet in stream.packets():
             # An edit list hides packets, and VP8 has references that are never shown.
             is_hidden = packet.is_discard or (is_vp8 and not memoryview(packet)[0] & 0x10)
@@ -27,11 +32,18 @@ class FrameIndex:
             time = packet.pts if packet.dts is None else packet.dts
             if packet.is_keyframe and not is_hidden and packet.pos is not None:
                 self.keys.append(KeyPacket(ordinal, time or 0, packet.pos, packet.size, packet.pts))
+                self.has_open_groups |= is_avc and not _has_idr(memoryview(packet))
+            elif self.keys and None not in (times := (packet.pts, self.keys[-1].pts)):
+                self.has_open_groups |= (times[0] or 0) < (times[1] or 0)
         self._shown = np.frombuffer(shown, dtype=bool)
         self._count()
 
     def __len__(self) -> int:
         return int(self._before[-1])
+
+    @property
+    def hidden_packets(self) -> int:
+        return len(self._shown) - len(self)
 
     def frames_before(self, ordinal: int) -> int:
         """How many frames the packets before this one give."""
@@ -68,6 +80,15 @@ class FrameIndex:
     def _count(self) -> None:
         self._before = np.concatenate([[0], np.cumsum(self._shown)])
         self.keys = [key for key in self.keys if self._shown[key.ordinal]]
+
+
+def _has_idr(units: memoryview) -> bool:
+    """Only an IDR picture makes the decoder forget all pictures before it."""
+    while len(units) > 4:
+        if units[4] & 0x1F == 5:
+            return True
+        units = units[4 + int.from_bytes(units[:4], 'big') :]
+    return False
 
 
 def ordinal_of(picture: av.VideoFrame) -> int:

@@ -18,6 +18,8 @@ class Pixels:
         self._swaps_axes = abs(b) > abs(a)
         down, right = (b, c) if self._swaps_axes else (d, a)
         self._steps = (-1 if down < 0 else 1), (-1 if right < 0 else 1)
+        self.is_mirrored = a * d < b * c
+        self.is_turned = self._swaps_axes or self._steps != (1, 1)
 
     def of(self, picture: av.VideoFrame) -> np.ndarray:
         """A new array of uint8, ``[height, width, 3]``."""

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from io import BytesIO
 from itertools import chain, dropwhile, islice
 from tempfile import TemporaryFile
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import av
 import numpy as np
@@ -26,6 +26,21 @@ _Numbered = Iterator[tuple[int, av.VideoFrame]]
 _MAX_B_FRAMES = 16
 # Decoding so many frames costs about as much as a seek.
 _NEAR = 8
+
+
+class Structure(NamedTuple):
+    """How a video is stored. Names are FFmpeg's."""
+
+    container: str
+    codec: str
+    width: int
+    has_duration: bool
+    key_frames: int
+    hidden_packets: int  # Those that give no frame.
+    reorders: bool
+    has_open_groups: bool
+    is_turned: bool
+    is_mirrored: bool
 
 
 class VideoReader:
@@ -89,6 +104,21 @@ class VideoReader:
             for _ in self._stream.pictures():
                 pass
             self._begin()
+
+    def structure(self) -> Structure:
+        container, video = self._stream.container, self._stream.video
+        return Structure(
+            container=container.format.name.partition(',')[0],
+            codec=video.codec_context.codec.canonical_name,
+            width=video.width,
+            has_duration=bool(container.duration),
+            key_frames=len(self._index.keys),
+            hidden_packets=self._index.hidden_packets,
+            reorders=self._reorders,
+            has_open_groups=self._index.has_open_groups,
+            is_turned=self._pixels.is_turned,
+            is_mirrored=self._pixels.is_mirrored,
+        )
 
     def _begin(self) -> None:
         """Start at the first frame. Only decoding tells which packets before it give none."""
