@@ -1,16 +1,22 @@
 import os
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
 from mmcil.datasets import caption_file
-from mmcil.datasets.data_root import read_classes, read_videos
+from mmcil.datasets.annotations.folder import read_class_folders
+from mmcil.datasets.catalog import Catalog, Video
+from mmcil.datasets.copies import copy_faults, find_copies
+from mmcil.datasets.data_root import read_classes, read_videos, video_folder
 from mmcil.datasets.feature_store import FeatureStore
-from mmcil.datasets.probe import Finding, probe
-from mmcil.datasets.video_folder import EXTENSIONS, VideoFolder
+from mmcil.datasets.prepare_labels import labelled_catalog
+from mmcil.datasets.probe import probe
+from mmcil.datasets.splitting import Shares
+from mmcil.datasets.video_folder import VideoFolder
 from mmcil.errors import UserError, require_count, some
 from mmcil.runtime.console import show, track
+from mmcil.runtime.links import require_no_dead_link
 
 
 def check(path: str | PathLike[str], *, workers: int | None = None) -> list[str]:
@@ -28,47 +34,54 @@ def check(path: str | PathLike[str], *, workers: int | None = None) -> list[str]
     root = Path(path).expanduser()
     if (root / 'classes.txt').exists() and (root / 'test.txt').exists():
         return _check_root(root, workers)
-    videos = [root / name for name in VideoFolder(root).videos]
-    if not videos:
-        raise UserError(f'{root} holds no videos ({", ".join(EXTENSIONS)}).')
-    return [one.fault for one in _probe(videos, workers) if one.fault]
+    return _check_folder(VideoFolder(root), workers)
+
+
+def _check_folder(folder: VideoFolder, workers: int) -> list[str]:
+    folder.require_videos()
+    for note in folder.notes():
+        show(note)
+    faults = _decoding_faults(folder.path, folder.videos, workers)
+    # Videos that are not in class folders have no class and no split to be at odds with.
+    with suppress(UserError):
+        shares = Shares(test_fraction=None, val_fraction=None, resplit=False, seed=0)
+        catalog, _ = labelled_catalog(read_class_folders(folder), folder, shares)
+        faults += copy_faults(catalog, find_copies(folder.path, folder.videos))
+    return faults
 
 
 def _check_root(root: Path, workers: int) -> list[str]:
-    classes = len(read_classes(root))
-    splits: dict[str, list[str]] = defaultdict(list)
-    for name in ('train.txt', 'val.txt', 'test.txt'):
-        # A root that can only score has an empty training list.
-        if (root / name).exists() and (root / name).stat().st_size:
-            for video in read_videos(root / name, classes):
-                splits[video.path].append(name)
+    classes = read_classes(root)
+    catalog = Catalog(classes, *(_listed(root, one, classes) for one in ('train', 'test', 'val')))
+    names = list(dict.fromkeys(one.path for videos in catalog.splits.values() for one in videos))
     faults: list[str] = []
-    findings = [Finding(root / 'videos' / name) for name in splits]
-    has_captions = (root / caption_file.NAME).exists()
+    folder, has_captions = video_folder(root), (root / caption_file.NAME).exists()
     if has_captions:
-        faults += _caption_faults(root, list(splits))
-    if not has_captions or os.path.lexists(root / 'videos'):
-        if not (root / 'videos').is_dir():
-            raise UserError(f'There is no folder at {root / "videos"}. Link it to the videos.')
-        findings = _probe([one.path for one in findings], workers)
-    faults += [one.fault for one in findings if one.fault]
-    return faults + list(_overlaps(splits, findings))
+        faults += _caption_faults(root, names)
+    if not has_captions or os.path.lexists(folder):
+        require_no_dead_link(folder)
+        if not folder.is_dir():
+            raise UserError(f'There is no folder at {folder}. Link it to the videos.')
+        faults += _decoding_faults(folder, names, workers)
+    return faults + copy_faults(catalog, find_copies(folder, names))
 
 
-def _probe(videos: Sequence[Path], workers: int) -> list[Finding]:
-    show(f'Decoding {len(videos):,} video(s).')
+def _listed(root: Path, split: str, classes: Sequence[str]) -> list[Video]:
+    """A root that can only score has an empty training list."""
+    path = root / f'{split}.txt'
+    return read_videos(path, len(classes)) if path.exists() and path.stat().st_size else []
+
+
+def _decoding_faults(folder: Path, names: Sequence[str], workers: int) -> list[str]:
+    show(f'Decoding {len(names):,} video(s).')
+    videos = [folder / name for name in names]
     found = {one.path: one for one in track(probe(videos, workers), len(videos), 'decoding')}
-    return [found[path] for path in videos]
-
-
-def _overlaps(splits: Mapping[str, list[str]], findings: Sequence[Finding]) -> Iterator[str]:
-    """A video is one by its bytes, so a copy under another name is found too."""
-    places: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for (name, lists), finding in zip(splits.items(), findings, strict=True):
-        places[finding.sha256 or name] += [(name, one) for one in lists]
-    for same in places.values():
-        if len({split for _, split in same}) > 1:
-            yield f'One video is in several lists: {some(f"{n} in {split}" for n, split in same)}.'
+    if odd := [name for name in names if not found[folder / name].suits_decord]:
+        show(
+            f'{len(odd):,} sound video(s) need `video_reader=pyav`, which the starter configs '
+            f'have, since decord would misread them: {some(odd)}.'
+        )
+    return [fault for path in videos if (fault := found[path].fault)]
 
 
 def _caption_faults(root: Path, videos: Sequence[str]) -> Iterator[str]:

@@ -7,11 +7,13 @@ from mmengine.registry import DefaultScope
 
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import override_stored
-from mmcil.datasets.video_folder import EXTENSIONS, VideoFolder
+from mmcil.datasets.video_folder import VideoFolder
 from mmcil.engine.prediction import Prediction, caption_videos, classify_videos
 from mmcil.engine.stored_config import scoring_config
 from mmcil.engine.trained import Trained
 from mmcil.errors import UserError, require_choice, require_count, some
+from mmcil.runtime.console import show
+from mmcil.runtime.links import require_no_dead_link
 from mmcil.runtime.ranks import join_group, on_main_rank
 
 
@@ -70,11 +72,16 @@ def predict(
 
 def _files(paths: Sequence[Path]) -> list[str]:
     if missing := [path for path in paths if not path.exists()]:
+        require_no_dead_link(missing[0])
         raise UserError(f'There is no video or folder at {some(missing)}.')
     files: list[str] = []
     for path in paths:
-        below = [path / name for name in VideoFolder(path).videos] if path.is_dir() else [path]
-        if not below:
-            raise UserError(f'{path} holds no videos ({", ".join(EXTENSIONS)}).')
-        files += map(str, below)
+        if path.is_dir():
+            folder = VideoFolder(path)
+            folder.require_videos()
+            for note in folder.notes():
+                show(f'{path}: {note}')
+            files += [str(path / name) for name in folder.videos]
+        else:
+            files.append(str(path))
     return files

@@ -1,6 +1,5 @@
 """Classes and labelled videos, whichever files they were read from."""
 
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,6 +17,21 @@ class Clip(NamedTuple):
     captions: list[str]
 
 
+class LabelledVideo(NamedTuple):
+    """A video as a folder or a table gives it, before classes are numbered and a split is made."""
+
+    path: str
+    class_name: str
+    split: str | None
+    group: str | None = None  # Videos of one group stay on one side of a drawn split.
+
+
+@dataclass(frozen=True)
+class LabelledSet:
+    videos: list[LabelledVideo]
+    notes: list[str]
+
+
 class CaptionedVideo(NamedTuple):
     """A clip as its annotations give it, before its file is found."""
 
@@ -27,6 +41,7 @@ class CaptionedVideo(NamedTuple):
     source: str  # The video that it was cut from.
     split: str | None
     alias: str | None = None  # Another name that its file may have.
+    path: str | None = None  # Its file, where the annotations' reader has found it.
 
 
 @dataclass(frozen=True)
@@ -52,11 +67,6 @@ class Catalog:
 def clean_path(text: str) -> str:
     """A listed path as it would be written on Linux."""
     return text.replace('\\', '/').removeprefix('./')
-
-
-def class_names_of(lines: Iterable[Line]) -> list[str]:
-    """A name a line. An accented name is one class, however its file system spelled it."""
-    return distinct((line, unicodedata.normalize('NFC', line.text)) for line in lines)
 
 
 def distinct(entries: Iterable[tuple[Line, str]]) -> list[str]:

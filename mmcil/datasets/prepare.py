@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from mmcil.datasets.annotations.folder import read_class_folders
@@ -11,11 +10,13 @@ from mmcil.datasets.annotations.hmdb51 import read_hmdb51
 from mmcil.datasets.annotations.msrvtt import read_msrvtt
 from mmcil.datasets.annotations.msvd import read_msvd
 from mmcil.datasets.annotations.sthv2 import read_sthv2
+from mmcil.datasets.annotations.table import read_tables
 from mmcil.datasets.annotations.ucf101 import read_ucf101
-from mmcil.datasets.catalog import Catalog, Video
+from mmcil.datasets.catalog import CaptionSet, Catalog
 from mmcil.datasets.data_root import write_data_root
 from mmcil.datasets.prepare_captions import caption_catalog
-from mmcil.datasets.splitting import DEFAULT_TEST_FRACTION, hold_out
+from mmcil.datasets.prepare_labels import labelled_catalog, official_catalog
+from mmcil.datasets.splitting import Shares
 from mmcil.datasets.video_folder import VideoFolder
 from mmcil.errors import UserError, some
 
@@ -23,7 +24,7 @@ _READERS: dict[str, Callable[[Sequence[Path]], Catalog]] = dict(
     ucf101=read_ucf101, hmdb51=read_hmdb51, sthv2=read_sthv2
 )
 _CAPTION_READERS = dict(msrvtt=read_msrvtt, msvd=read_msvd)
-KINDS = (*_READERS, 'folder', *_CAPTION_READERS)
+KINDS = (*_READERS, 'folder', 'table', *_CAPTION_READERS)
 
 # What would not come back the same from a line of a list. Surrogates are bytes that are not UTF-8.
 _UNLISTABLE = re.compile(r'[\r\n\\\ud800-\udfff]|^\s|\s$|^$')
@@ -38,72 +39,41 @@ def prepare(
     test_fraction: float | None = None,
     resplit: bool = False,
     seed: int = 0,
+    layout: str | None = None,
 ) -> tuple[Catalog, list[str]]:
     """Write a data root at ``out``. Returns what it lists, and notes for the user."""
     folder = None if videos is None else VideoFolder(videos)
     if kind == 'folder' and annotations:
         raise UserError('`folder` takes no --annotations: the folders name the classes.')
     if kind != 'folder' and not annotations:
-        raise UserError(f'`{kind}` needs --annotations: its official lists, or their folder.')
-    if test_fraction == 0:
-        raise UserError('--test-fraction must be above 0: each task is scored.')
-    if kind in _CAPTION_READERS:
-        annotated = _CAPTION_READERS[kind](annotations)
-        catalog, notes = caption_catalog(
-            annotated, folder, resplit, val_fraction, test_fraction, seed
-        )
-        _check(catalog)
+        raise UserError(f'`{kind}` needs --annotations: its files, or their folder.')
+    if kind != 'folder' and layout is not None:
+        raise UserError('--layout is for `folder`.')
+    shares = Shares(test_fraction, val_fraction, resplit, seed)
+    if kind == 'table':
+        listed, folder = read_tables(annotations, folder)
+        if isinstance(listed, CaptionSet):
+            catalog, notes = caption_catalog(listed, folder, shares)
+        else:
+            assert folder is not None
+            catalog, notes = labelled_catalog(listed, folder, shares)
+    elif kind in _CAPTION_READERS:
+        catalog, notes = caption_catalog(_CAPTION_READERS[kind](annotations), folder, shares)
+    elif folder is None:
+        raise UserError(f'`{kind}` needs --videos.')
+    elif kind == 'folder':
+        catalog, notes = labelled_catalog(read_class_folders(folder, layout), folder, shares)
+    elif resplit or test_fraction is not None:
+        flag = '--resplit' if resplit else '--test-fraction'
+        raise UserError(f'{flag} is not for `{kind}`, which has an official test set.')
     else:
-        if folder is None:
-            raise UserError(f'`{kind}` needs --videos.')
-        if resplit:
-            raise UserError(f'--resplit is for {" and ".join(_CAPTION_READERS)}.')
-        catalog, notes = _labelled_catalog(kind, folder, annotations, test_fraction, seed)
-        _check(catalog)
-        if val_fraction:
-            train, val = hold_out(catalog.train, catalog.classes, val_fraction, key=(seed, 'val'))
-            catalog = replace(catalog, train=train, val=val)
-    write_data_root(out, catalog, videos)
+        catalog, notes = official_catalog(_READERS[kind](annotations), folder, shares)
+    _check(catalog)
+    write_data_root(out, catalog, folder and folder.path)
     return catalog, notes
-
-
-def _labelled_catalog(
-    kind: str,
-    folder: VideoFolder,
-    annotations: Sequence[Path],
-    test_fraction: float | None,
-    seed: int,
-) -> tuple[Catalog, list[str]]:
-    if kind == 'folder':
-        catalog = read_class_folders(folder, test_fraction or DEFAULT_TEST_FRACTION, seed)
-        others = sorted(set(folder.files) - set(folder.videos))
-        return catalog, [f'Left out, as not videos: {some(others)}.'] if others else []
-    if test_fraction is not None:
-        raise UserError(f'--test-fraction is not for `{kind}`, which has an official test set.')
-    catalog = _locate(_READERS[kind](annotations), folder)
-    notes = [] if catalog.train else ['No training videos are listed: this root can only score.']
-    return catalog, notes
-
-
-def _locate(catalog: Catalog, folder: VideoFolder) -> Catalog:
-    """Replace each listed name with that of its file."""
-    found = {video.path: folder.find(video.path) for video in catalog.train + catalog.test}
-    files = {listed: file for listed, file in found.items() if file}
-    if missing := [listed for listed in found if listed not in files]:
-        raise UserError(
-            f'{len(missing):,} of {len(found):,} listed videos are missing from {folder.path}: '
-            f'{some(missing)}. Add them, or check --videos.'
-        )
-    return replace(
-        catalog,
-        train=[Video(files[path], label) for path, label in catalog.train],
-        test=[Video(files[path], label) for path, label in catalog.test],
-    )
 
 
 def _check(catalog: Catalog) -> None:
-    if not catalog.test:
-        raise UserError('The annotations list no test videos.')
     paths = Counter(video.path for videos in catalog.splits.values() for video in videos)
     if repeated := [path for path, count in paths.items() if count > 1]:
         raise UserError(

@@ -1,11 +1,12 @@
 """Turns captioned videos into a catalog: cleans, locates and splits them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from mmcil.datasets.caption_file import check_clips
 from mmcil.datasets.caption_text import clean_caption, split_words
 from mmcil.datasets.catalog import CaptionedVideo, CaptionSet, Catalog, Clip, Video
-from mmcil.datasets.splitting import DEFAULT_TEST_FRACTION, hold_out
+from mmcil.datasets.copies import copy_faults, find_copies, joined_sources
+from mmcil.datasets.splitting import Shares
 from mmcil.datasets.video_folder import VideoFolder
 from mmcil.errors import UserError, some
 
@@ -14,12 +15,7 @@ _DEFAULT_VAL_FRACTION = 1 / 8
 
 
 def caption_catalog(
-    annotated: CaptionSet,
-    folder: VideoFolder | None,
-    resplit: bool,
-    val_fraction: float | None,
-    test_fraction: float | None,
-    seed: int,
+    annotated: CaptionSet, folder: VideoFolder | None, shares: Shares
 ) -> tuple[Catalog, list[str]]:
     """Without a ``folder``, a video's path is its id. Returns notes for the user too."""
     if not annotated.videos:
@@ -37,49 +33,31 @@ def caption_catalog(
         notes.append(f'Left out captions that have no word, of {some(blank)}.')
 
     paths = [entry.id for entry in entries] if folder is None else _locate(entries, folder)
-    videos = {Video(path, entry.label): entry for path, entry in zip(paths, entries, strict=True)}
-    stated = {entry.split for entry in entries}
-    if not resplit and None not in stated and {'train', 'test'} <= stated:
-        train, val, test = _official(videos, val_fraction, test_fraction)
-    else:
-        if not resplit:
-            notes.append('The annotations do not part training from test clips, so that was drawn.')
-        train, val, test = list(videos), [], []
-        val_fraction = _DEFAULT_VAL_FRACTION if val_fraction is None else val_fraction
-
-    sources = {video.path: entry.source for video, entry in videos.items()}
-    if not test:
-        share = test_fraction or DEFAULT_TEST_FRACTION
-        train, test = hold_out(train, annotated.classes, share, (seed, 'test'), sources.__getitem__)
-    if val_fraction:
-        train, val = hold_out(
-            train, annotated.classes, val_fraction, (seed, 'val'), sources.__getitem__
-        )
-    return Catalog(annotated.classes, train, test, val, dict(zip(paths, clips, strict=True))), notes
-
-
-def _official(
-    videos: Mapping[Video, CaptionedVideo], val_fraction: float | None, test_fraction: float | None
-) -> list[list[Video]]:
-    train, val, test = (
-        [video for video, entry in videos.items() if entry.split == split]
-        for split in ('train', 'val', 'test')
-    )
-    if test_fraction is not None or (val and val_fraction is not None):
-        raise UserError(
-            'The annotations have a split of their own. To draw another, add --resplit.'
-        )
-    return [train, val, test]
+    by_path = dict(zip(paths, entries, strict=True))
+    videos = [Video(path, entry.label) for path, entry in zip(paths, entries, strict=True)]
+    splits = {entry.split for entry in entries}
+    stated = None
+    if not shares.resplit and None not in splits and {'train', 'test'} <= splits:
+        stated = {path: entry.split for path, entry in by_path.items()}
+    elif not shares.resplit:
+        notes.append('The annotations do not part training from test clips, so that was drawn.')
+    copies = [] if folder is None else find_copies(folder.path, paths)
+    sources = joined_sources({path: entry.source for path, entry in by_path.items()}, copies)
+    split = shares.split(videos, stated, sources, _DEFAULT_VAL_FRACTION)
+    catalog = Catalog(annotated.classes, *split, dict(zip(paths, clips, strict=True)))
+    return catalog, notes + copy_faults(catalog, copies)
 
 
 def _locate(entries: Sequence[CaptionedVideo], folder: VideoFolder) -> list[str]:
     found = [
-        folder.find_anywhere(one.id) or folder.find_anywhere(one.alias or one.id) for one in entries
+        one.path or folder.find_anywhere(one.id) or folder.find_anywhere(one.alias or one.id)
+        for one in entries
     ]
     if missing := [entry.id for entry, path in zip(entries, found, strict=True) if path is None]:
         raise UserError(
             f'{len(missing):,} of {len(entries):,} captioned videos are missing from '
             f'{folder.path}: {some(missing)}. Add them, or check --videos. '
             "MSVD's youtube_mapping.txt, among --annotations, says which of its clips exist."
+            + ''.join(f' {note}' for note in folder.notes())
         )
     return [path for path in found if path is not None]

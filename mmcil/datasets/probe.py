@@ -1,17 +1,17 @@
 """Decodes videos in a process of their own, since a damaged one can crash or hang the decoder."""
 
-import hashlib
 import multiprocessing
 import os
-import signal
 from collections.abc import Iterator, Sequence
-from io import BytesIO
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import NamedTuple
 
+from mmcil.datasets.ordered_decode import is_sought
+from mmcil.datasets.video.decord_limits import decord_fault
+from mmcil.datasets.video.reader import VideoReader
 from mmcil.errors import UserError
-from mmcil.runtime.video_files import require_whole_video
+from mmcil.runtime.stalls import STALLED_STATUS, ended_on_stall
 
 # For opening a video, and again for each frame.
 _PATIENCE_SECONDS = 60
@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 60
 class Finding(NamedTuple):
     path: Path
     fault: str | None = None  # A sentence that names the file.
-    sha256: str | None = None
+    suits_decord: bool = True
 
 
 def probe(paths: Sequence[Path], workers: int) -> Iterator[Finding]:
@@ -56,7 +56,7 @@ class _Decoder:
             return self._pipe.recv()
         except EOFError:
             self._process.join()
-            verb = 'hangs' if self._process.exitcode == -signal.SIGALRM else 'crashes'
+            verb = 'hangs' if self._process.exitcode == STALLED_STATUS else 'crashes'
             self.close()
             self._start()
             return Finding(self._path, f'{self._path} {verb} the decoder.')
@@ -79,35 +79,19 @@ def _serve(pipe: Connection, parents_end: Connection) -> None:
     parents_end.close()
     # FFmpeg's complaints name no file.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
     while True:
-        finding = _examine(pipe.recv())
-        signal.alarm(0)
-        pipe.send(finding)
+        pipe.send(_examine(pipe.recv()))
 
 
 def _examine(path: Path) -> Finding:
     try:
-        require_whole_video(str(path))
-        content = path.read_bytes()
+        with ended_on_stall(str(path), _PATIENCE_SECONDS):
+            _decode(path)
+            return Finding(path, suits_decord=not decord_fault(str(path), is_sought(path)))
     except UserError as error:
         return Finding(path, str(error))
-    except OSError as error:
-        return Finding(path, f'{path} cannot be read: {error.strerror}.')
-    try:
-        _decode(content)
-    except Exception:  # Decoders raise many types, whose words help no user.
-        return Finding(path, f'{path} does not decode. It is damaged, or in a codec such as AV1.')
-    return Finding(path, sha256=hashlib.sha256(content).hexdigest())
 
 
-def _decode(content: bytes) -> None:
-    """Every frame, opened as MMAction2 opens it."""
-    from decord import VideoReader
-
-    signal.alarm(_PATIENCE_SECONDS)
-    reader = VideoReader(BytesIO(content), num_threads=1)
-    for _ in range(max(len(reader), 1)):
-        signal.alarm(_PATIENCE_SECONDS)
-        if reader.next().shape[-1] != 3:
-            raise ValueError('decord pads some narrow frames, and then cannot batch them.')
+def _decode(path: Path) -> None:
+    with VideoReader(path) as reader:
+        reader.decode_all()

@@ -7,6 +7,7 @@ from typing import Any
 from mmcil.datasets.stock_lists import is_stock, read_stock
 from mmcil.errors import UserError, some
 from mmcil.registry import DATASETS
+from mmcil.runtime.links import require_no_dead_link
 from mmcil.structures import Sample
 
 
@@ -67,11 +68,14 @@ class Source:
             for info in self._infos.get(name, ())
         ]
 
-    def require_any(self, classes: Sequence[str]) -> None:
-        """Stop unless all ``classes`` are known, and some have videos."""
+    def require_known(self, classes: Sequence[str]) -> None:
         unknown = [name for name in classes if name not in self._infos]
         if unknown and not (self._is_numbered and all(map(str.isdecimal, unknown))):
             raise UserError(f'The data of {self.name} has no class {some(map(repr, unknown))}.')
+
+    def require_any(self, classes: Sequence[str]) -> None:
+        """Stop unless all ``classes`` are known, and some have videos."""
+        self.require_known(classes)
         if not any(map(self._infos.get, classes)):
             hint = ' Labels count from 0, without gaps.' if self._is_numbered else ''
             raise UserError(f'{self.name} lists no video of {some(map(repr, classes))}.{hint}')
@@ -82,6 +86,7 @@ class Source:
         if self._own_check is not None:
             self._own_check(infos)
         elif missing := [_path(info) for info in infos if not _exists(info)]:
+            require_no_dead_link(missing[0])
             raise UserError(
                 f'{len(missing):,} video(s) of {self.name} are missing: {some(missing)}. '
                 'Put them back, or remove their lines.'

@@ -7,7 +7,8 @@ from typing import Any
 
 from mmaction.datasets import BaseActionDataset, RawframeDataset, VideoDataset
 
-from mmcil.datasets.catalog import class_names_of, clean_path, distinct
+from mmcil.datasets.catalog import clean_path, distinct
+from mmcil.datasets.class_names import read_class_names
 from mmcil.datasets.text_files import is_label, read_lines
 from mmcil.errors import UserError, require_names
 from mmcil.registry import DATASETS
@@ -77,7 +78,8 @@ def read_stock(
     except OSError as error:
         raise UserError(f'Cannot read {config.get("ann_file")}: {error.strerror}.') from error
     infos = list(map(dataset.get_data_info, range(len(dataset))))
-    names = _names(class_names or dataset.metainfo.get('classes'))
+    in_use = max((info['label'] for info in infos), default=-1) + 1
+    names = _names(class_names or dataset.metainfo.get('classes'), in_use)
     count = len(names) or _MAX_LABEL
     prefix = next(iter(dataset.data_prefix.values()), None) or os.curdir
     for info in infos:
@@ -88,12 +90,12 @@ def read_stock(
                 f'{dataset.ann_file} gives {info["key"]} the label {info["label"]}, which is an '
                 f'unknown class. Labels go from 0 to {count - 1:,}.'
             )
-    return dataset, names or list(map(str, range(max(one['label'] for one in infos) + 1))), infos
+    return dataset, names or list(map(str, range(in_use))), infos
 
 
-def _names(given: str | Sequence[str] | None) -> list[str]:
+def _names(given: str | Sequence[str] | None, labels_in_use: int) -> list[str]:
     if isinstance(given, str):
-        return class_names_of(read_lines(Path(given)))
+        return read_class_names(Path(given), lambda: labels_in_use)
     require_names('class_names', given or [], minimum=0)
     if given and len(set(given)) < len(given):
         raise ValueError('`class_names` has a name twice.')

@@ -2,9 +2,12 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import StringIO
+from itertools import islice
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,9 @@ from mmcil.errors import UserError
 
 # Ten times Something-Something's train.json, the largest annotation file that we read.
 MAX_BYTES = 256 * 2**20
+# A title and some remarks may stand above a table's header.
+_MAX_LINES_ABOVE = 20
+_WHOLE_NUMBER = re.compile(r'(\d{1,9})(?:[.,]0{1,2})?')
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,41 +43,73 @@ def is_label(text: str) -> bool:
     return text.isdecimal() and len(text) < 10
 
 
-def read_lines(path: Path) -> list[Line]:
+def whole_number(value: object) -> int | None:
+    """Also as text, and as a spreadsheet or a data frame writes it: ``1.0``."""
+    match = _WHOLE_NUMBER.fullmatch(str(value).strip())
+    return int(match[1]) if match else None
+
+
+def read_lines(path: Path, may_be_empty: bool = False) -> list[Line]:
     texts = (text.strip() for text in _read_text(path).split('\n'))
     lines = [Line(path, number, text) for number, text in enumerate(texts, start=1) if text]
-    if not lines:
+    if not lines and not may_be_empty:
         raise UserError(f'{path} is empty.')
     return lines
 
 
-def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[Line, dict[str, str]]]:
-    """A CSV file's rows, by lower-case column name. Its first line must name ``columns``."""
-    text = _read_text(path)
-    # Spreadsheets write semicolons where the decimal mark is a comma.
-    delimiter = max(',;\t', key=text.lstrip().partition('\n')[0].count)
-    reader = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    header: list[str] = []
-    line = Line(path, 1, '')
+def read_table(
+    path: Path, columns: Sequence[Sequence[str]]
+) -> Iterator[tuple[Line, dict[str, str]]]:
+    """The rows of a CSV or TSV file, by ``column_key``.
+
+    Args:
+        path: The file.
+        columns: The header is the first line that has one name of each of these.
+    """
+    text = StringIO(_read_text(path))
+    above, delimiter, header = _find_header(path, text, columns)
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = Line(path, above + 1, '')
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if any(cells) and not header:
-                header = [cell.lower() for cell in cells]
-                if absent := [name for name in columns if header.count(name.lower()) != 1]:
-                    raise line.error(f'expected a header with one column {", ".join(absent)}.')
-            elif any(cells):
-                if len(cells) < len(header) or any(cells[len(header) :]):
+            # Tables that were joined repeat their header.
+            is_header = len(cells) > 1 and all(map(eq, map(column_key, cells), header))
+            if any(cells) and not is_header:
+                if any(header[len(cells) :]) or any(cells[len(header) :]):
                     raise line.error(
-                        f'{len(cells)} fields under a header of {len(header)}. '
-                        f'Put quotes around text that holds {delimiter!r} or a line break.'
+                        f'{len(cells)} fields under a header of {len(header)}. Give each column '
+                        f'one, and put quotes around text that holds {delimiter!r} or a line break.'
                     )
                 yield line, dict(zip(header, cells, strict=False))
-            line = Line(path, reader.line_num + 1, '')
+            line = Line(path, above + reader.line_num + 1, '')
     except csv.Error as error:
         raise line.error(f'{error}. Look for a quote that is not closed.') from error
-    if not header:
+
+
+def column_key(name: str) -> str:
+    """`File name`, `file_name` and `FileName` are one column."""
+    return re.sub(r'[\W_]+', '', name.lower())
+
+
+def _find_header(
+    path: Path, text: StringIO, columns: Sequence[Sequence[str]]
+) -> tuple[int, str, list[str]]:
+    """Reads up to the header. Returns its line's number, its delimiter and its keys."""
+    if not text.getvalue().strip():
         raise UserError(f'{path} is empty.')
+    wanted = [set(map(column_key, names)) for names in columns]
+    for number, line in enumerate(islice(text, _MAX_LINES_ABOVE + 1), start=1):
+        # Spreadsheets write semicolons where the decimal mark is a comma.
+        for delimiter in sorted(',;\t|', key=line.count, reverse=True):
+            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
+            header = list(map(column_key, cells))
+            if all(keys.intersection(header) for keys in wanted):
+                if twice := [key for key in filter(None, header) if header.count(key) > 1]:
+                    raise Line(path, number, '').error(f'two columns are called {twice[0]}.')
+                return number, delimiter, header
+    expected = '; '.join(' or '.join(names[:3]) for names in columns)
+    raise UserError(f'{path} needs a header line, with a column for each of these: {expected}.')
 
 
 def read_json(path: Path) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 from mmengine.dataset import BaseDataset
 
-from mmcil.datasets.data_root import read_classes, read_videos
+from mmcil.datasets.data_root import read_classes, read_videos, video_folder
 from mmcil.registry import DATASETS
 
 
@@ -19,20 +19,30 @@ class VideoList(BaseDataset):
         data_root: The root. The runner fills in the config's top-level ``data_root``.
         ann_file: The split's list, below the root.
         pipeline: MMAction2 transforms.
+        aliases: Pairs of a class's name in the root, and the name that the run knows it by.
     """
 
-    def __init__(self, data_root: str, ann_file: str, pipeline: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        data_root: str,
+        ann_file: str,
+        pipeline: Sequence[Any],
+        aliases: Sequence[tuple[str, str]] = (),
+    ) -> None:
+        known_as = dict(aliases)
+        classes = [known_as.get(name, name) for name in read_classes(Path(data_root))]
         super().__init__(
             ann_file=ann_file,
-            metainfo=dict(classes=read_classes(Path(data_root))),
+            metainfo=dict(classes=classes),
             data_root=data_root,
-            data_prefix=dict(video='videos'),
             pipeline=pipeline,
+            # MMEngine cannot serialize an empty list.
+            serialize_data=False,
         )
 
     def load_data_list(self) -> list[dict[str, Any]]:
         videos = read_videos(Path(self.ann_file), len(self.metainfo['classes']))
-        folder = Path(self.data_prefix['video'])
+        folder = video_folder(Path(self.data_root))
         return [dict(video_info(folder / path), key=path, label=label) for path, label in videos]
 
 

@@ -15,7 +15,8 @@ from pycocoevalcap.tokenizer import ptbtokenizer
 
 from mmcil.errors import UserError
 
-_JAVA = ('java', '-Dfile.encoding=UTF-8')
+# In another locale METEOR reads and writes decimal commas, and `I` may not lower to `i`.
+_JAVA = ('java', '-Dfile.encoding=UTF-8', '-Duser.language=en', '-Duser.country=US')
 _ADVICE = (
     'Install a Java runtime, as with `apt install default-jre-headless`. Or do without, at '
     'slightly other scores: `test_evaluator.tokenizer=plain test_evaluator.meteor=False`.'

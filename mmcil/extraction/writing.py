@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from mmcil.datasets.caption_file import read_captions
+from mmcil.datasets.data_root import video_folder
 from mmcil.datasets.feature_store import FeatureStore
 from mmcil.datasets.video_list import video_info
 from mmcil.errors import UserError, some
 from mmcil.extraction.stream import Stream
+from mmcil.runtime.links import require_no_dead_link
 from mmcil.runtime.precision import Precision
 from mmcil.runtime.ranks import on_main_rank
 from mmcil.structures import Batch, Sample
@@ -29,7 +31,8 @@ def extract_stream(
     if not ids:
         return 0
     stream = Stream(name, config, precision)
-    samples = [Sample(path, 0, video_info(root / 'videos' / path), stream.pipeline) for path in ids]
+    videos = video_folder(root)
+    samples = [Sample(path, 0, video_info(videos / path), stream.pipeline) for path in ids]
 
     def write(batch: Batch) -> list[None]:
         for clips, data_sample in zip(batch['inputs'], batch['data_samples'], strict=True):
@@ -55,9 +58,11 @@ def _unfinished(root: Path, store: FeatureStore, extractor: dict[str, Any]) -> d
             f'{store.path} holds features from elsewhere, and lacks {some(ids.values())}. '
             'Complete it, or move it away to have all extracted.'
         )
-    if missing := [path for path in ids if not os.path.isfile(root / 'videos' / path)]:
+    videos = video_folder(root)
+    if missing := [path for path in ids if not os.path.isfile(videos / path)]:
+        require_no_dead_link(videos / missing[0])
         raise UserError(
-            f'{len(missing):,} video(s) are missing from {root / "videos"}: {some(missing)}. '
+            f'{len(missing):,} video(s) are missing from {videos}: {some(missing)}. '
             'Put them back, or prepare the root with --videos.'
         )
     return ids

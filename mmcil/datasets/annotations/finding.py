@@ -19,6 +19,13 @@ def find_all(paths: Sequence[Path], pattern: str, in_folders: str | None = None)
     return named or _matching(inside, in_folders or pattern)
 
 
+def find_files(paths: Sequence[Path], *patterns: str) -> list[Path]:
+    """Each named file, and those in named folders that match one of ``patterns``."""
+    folders = [path for path in paths if not path.is_file()]
+    inside = (file for pattern in patterns for file in find_all(folders, pattern))
+    return sorted({*filter(Path.is_file, paths), *inside})
+
+
 def find_one(paths: Sequence[Path], pattern: str, in_folders: str | None = None) -> Path:
     found = find_all(paths, pattern, in_folders)
     if not found:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mmcil.datasets.annotations.finding import find_all, find_one
 from mmcil.datasets.catalog import CaptionedVideo, CaptionSet, distinct
-from mmcil.datasets.text_files import read_json, read_lines
+from mmcil.datasets.text_files import read_json, read_lines, whole_number
 from mmcil.errors import UserError, some
 
 _CATEGORIES = (
@@ -73,7 +73,9 @@ def _read_file(path: Path, num_classes: int) -> list[CaptionedVideo]:
 
 def _video(path: Path, entry: Any, num_classes: int) -> CaptionedVideo:
     match entry:
-        case {'video_id': str(clip_id), 'category': int(label)}:
+        case {'video_id': str(clip_id), 'category': given} if (
+            label := whole_number(given)
+        ) is not None:
             split = entry.get('split')
         case _:
             raise UserError(
@@ -88,4 +90,4 @@ def _video(path: Path, entry: Any, num_classes: int) -> CaptionedVideo:
     if split is not None and str(split) not in _SPLITS:
         raise UserError(f'{path}: {clip_id} has split {split!r}, not train, validate or test.')
     source = str(entry.get('url') or clip_id)
-    return CaptionedVideo(clip_id, int(label), [], source, _SPLITS.get(split))
+    return CaptionedVideo(clip_id, label, [], source, _SPLITS.get(split))

@@ -4,20 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mmcil.datasets.annotations.finding import find_all
+from mmcil.datasets.annotations.finding import find_files
 from mmcil.datasets.catalog import CaptionedVideo, CaptionSet, distinct
-from mmcil.datasets.text_files import read_lines, read_table
+from mmcil.datasets.split_names import split_of_file
+from mmcil.datasets.text_files import read_lines, read_table, whole_number
 from mmcil.errors import UserError, some
 
-_COLUMNS = ('VideoID', 'Start', 'End', 'Description')
+_COLUMNS = (['VideoID'], ['Start'], ['End'], ['Description'])
 _CLIP_TIMES = re.compile(r'_\d+_\d+$')
 _NUMBERED = re.compile(r'vid(\d{1,9})')
-_SPLIT_IN_NAME = re.compile(r'(?<![a-z])(train|val|test)(?:id|idate|idation|ing)?(?![a-z])')
 
 
 def read_msvd(paths: Sequence[Path]) -> CaptionSet:
     """All clips are of one class. A clip has two names where the mapping is given."""
-    found = sorted({file for path in paths for file in _files(path, '*.csv', '*.txt')})
+    found = find_files(paths, '*.csv', '*.txt')
     mappings = [file for file in found if 'mapping' in file.name.lower()]
     files = [file for file in found if file not in mappings]
     if not files:
@@ -41,18 +41,12 @@ def read_msvd(paths: Sequence[Path]) -> CaptionSet:
                 )
             if short not in videos:
                 source = _CLIP_TIMES.sub('', other_name.get(short, short))
-                split = _split_of_file(file) or _split_of_number(short)
+                split = split_of_file(file) or _split_of_number(short)
                 videos[short] = CaptionedVideo(name, 0, [], source, split, other_name.get(name))
             videos[short].captions.append(caption)
     # The corpus describes clips that were gone before the videos were published.
     notes = [f'Left out, as not in {mappings[0].name}: {some(unmapped)}.'] if unmapped else []
     return CaptionSet(['msvd'], list(videos.values()), notes)
-
-
-def _files(path: Path, *patterns: str) -> list[Path]:
-    if path.is_file():
-        return [path]
-    return [file for pattern in patterns for file in find_all([path], pattern)]
 
 
 def _read_mapping(path: Path) -> list[tuple[str, str]]:
@@ -70,9 +64,10 @@ def _read_csv(path: Path) -> Iterator[tuple[str, str]]:
     for line, row in read_table(path, _COLUMNS):
         if row.get('language', 'English').lower() != 'english':
             continue
-        if not (row['videoid'] and row['start'].isdecimal() and row['end'].isdecimal()):
+        start, end = whole_number(row['start']), whole_number(row['end'])
+        if not row['videoid'] or start is None or end is None:
             raise line.error('expected a VideoID, and whole seconds under Start and End.')
-        yield f'{row["videoid"]}_{int(row["start"])}_{int(row["end"])}', row['description']
+        yield f'{row["videoid"]}_{start}_{end}', row['description']
 
 
 def _read_text(path: Path) -> Iterator[tuple[str, str]]:
@@ -86,11 +81,6 @@ def _read_text(path: Path) -> Iterator[tuple[str, str]]:
                     'Save the file without commas, semicolons or quotes around its ids.'
                 )
             yield name, ''.join(caption)
-
-
-def _split_of_file(path: Path) -> str | None:
-    named = set(_SPLIT_IN_NAME.findall(path.stem.lower()))
-    return named.pop() if len(named) == 1 else None
 
 
 def _split_of_number(name: str) -> str | None:
