@@ -10,6 +10,7 @@ from mmcil.apis.extraction import extract
 from mmcil.apis.training import run_config
 from mmcil.config_files import override_stored
 from mmcil.datasets import caption_file
+from mmcil.datasets.class_names import unnumbered_aliases
 from mmcil.datasets.data_root import read_classes
 from mmcil.datasets.rerooting import move_to_root
 from mmcil.engine import extension_checks
@@ -18,6 +19,7 @@ from mmcil.engine.run_config import absolute
 from mmcil.engine.stored_config import training_config
 from mmcil.engine.trained import Trained
 from mmcil.errors import UserError
+from mmcil.runtime.console import show
 
 
 def extend(
@@ -48,7 +50,11 @@ def extend(
     trained, root = Trained(run), Path(absolute(data_root))
     trained.require_finished()
     extension_checks.require_own_folder(trained, Path(work_dir), resume)
-    extension_checks.warn_of_second_outputs(trained.tasks[-1].seen_classes, read_classes(root))
+    known, given = trained.tasks[-1].seen_classes, read_classes(root)
+    aliases = {} if trained.reads_features else unnumbered_aliases(known, given)
+    for name, known_name in aliases.items():
+        show(f'The videos of {name!r} go to the known class {known_name!r}.')
+    extension_checks.warn_of_second_outputs(known, [aliases.get(name, name) for name in given])
     if trained.reads_features != (root / caption_file.NAME).exists():
         does, suits = (
             ('captions', 'classifies') if trained.reads_features else ('classifies', 'captions')
@@ -56,7 +62,7 @@ def extend(
         raise UserError(
             f'{trained.path} {does} videos, and {root} is data for a model that {suits}.'
         )
-    cfg = _extension_config(trained, root, trust)
+    cfg = _extension_config(trained, root, aliases, trust)
     override_stored(cfg, cfg_options)
     extension_checks.require_memory(trained)
     if any((cfg.get('extractors') or {}).values()):
@@ -64,7 +70,9 @@ def extend(
     return run_config(cfg, work_dir=work_dir, resume=resume, amp=amp, auto_scale_lr=auto_scale_lr)
 
 
-def _extension_config(trained: Trained, root: Path, trust: bool) -> Config:
+def _extension_config(
+    trained: Trained, root: Path, aliases: Mapping[str, str], trust: bool
+) -> Config:
     cfg = training_config(trained.config, trust)
     cfg.earlier_data = earlier_data(cfg.to_dict(), len(trained.tasks))
     cfg.scenario = dict(type='mmcil.Extension', earlier=trained.checkpoint['tasks'])
@@ -79,5 +87,8 @@ def _extension_config(trained: Trained, root: Path, trust: bool) -> Config:
             # These would lead back to the old data.
             loader.dataset.pop('data_root', None)
             loader.dataset.pop('domains', None)
+            loader.dataset.pop('aliases', None)
+            if aliases:
+                loader.dataset.aliases = [list(pair) for pair in aliases.items()]
             loader.dataset.ann_file = f'{split}.txt'
     return cfg

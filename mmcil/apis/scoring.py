@@ -13,6 +13,7 @@ from mmcil.engine.run_config import absolute
 from mmcil.engine.scorer import Scorer
 from mmcil.engine.stored_config import scoring_config, split_of, vetted
 from mmcil.engine.trained import Trained
+from mmcil.errors import UserError
 from mmcil.evaluation.results import Scores
 from mmcil.runtime.ranks import join_group
 
@@ -53,5 +54,6 @@ def score(
         apply_reader(cfg)
         scorer = Scorer(cfg, split or split_of(stored), trained.checkpoint)
         model = trained.build_model(cfg)
-    scorer.check(model, trained.tasks)
+    if not scorer.check(model, trained.tasks):
+        raise UserError('There is nothing to score: no task has a held-out video left.')
     return scorer.score(model, trained.tasks).scores

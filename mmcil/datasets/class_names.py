@@ -52,12 +52,12 @@ def sorted_classes(names: Iterable[str]) -> list[str]:
     return list(by_letters.values())
 
 
-def unnumbered_aliases(known: Sequence[str], given: Sequence[str]) -> list[list[str]]:
-    """Pairs such as ``['jump', '1 jump']``, where ``known`` came from a file of numbered lines."""
+def unnumbered_aliases(known: Sequence[str], given: Sequence[str]) -> dict[str, str]:
+    """Such as ``{'jump': '1 jump'}``, where ``known`` came from a file of numbered lines."""
     for numbering in _NUMBERINGS:
         matches = list(filter(None, map(numbering.fullmatch, known)))
         numbered = {match['name']: match[0] for match in matches}
         if 1 < len(matches) == len(numbered) == len({match['number'] for match in matches}):
             new = [name for name in given if name in numbered and name not in known]
-            return [[name, numbered[name]] for name in new if numbered[name] not in given]
-    return []
+            return {name: numbered[name] for name in new if numbered[name] not in given}
+    return {}

@@ -13,7 +13,7 @@ from mmcil.evaluation.results import StepResult
 from mmcil.runtime.atomic import atomic_file
 from mmcil.runtime.tensor_files import read_tensor_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Progress(TypedDict):
@@ -33,6 +33,8 @@ class Checkpoint(TypedDict):
     tasks: list[list[str]]  # Each task's classes. As they first appear, they name the labels.
     metainfo: dict[str, Any]  # The training data's, without its classes.
     held_out: list[dict[str, int]]  # For each task, the size of each video that scores it.
+    trained_on: list[torch.Tensor | None]  # For each task, marks of its training videos' keys.
+    folder: str | None  # The run's, at the time. With it, data that moved along is found.
     state_dict: dict[str, torch.Tensor]
     parts: dict[str, Any]  # Each part's state, by its config key.
     steps: list[StepResult]
@@ -66,10 +68,13 @@ def as_checkpoint(content: object, path: Path) -> Checkpoint | None:
     """``content`` if mmcil wrote it, and None if something else did."""
     if not isinstance(content, dict) or 'format_version' not in content:
         return None
+    if content['format_version'] == 1:
+        unknown = [None] * len(content.get('tasks', ()))
+        content = dict(content, format_version=2, trained_on=unknown, folder=None)
     if content['format_version'] != FORMAT_VERSION:
         raise UserError(
             f'{path} has format version {content["format_version"]!r}, '
-            f'and this mmcil reads {FORMAT_VERSION}. Upgrade mmcil.'
+            f'and this mmcil reads up to {FORMAT_VERSION}. Upgrade mmcil.'
         )
     if missing := Checkpoint.__required_keys__ - content.keys():
         raise UserError(f'{path} is damaged: it lacks {some(sorted(missing))}.')

@@ -32,6 +32,7 @@ def _extends(run: Checkpoint, earlier: Checkpoint) -> bool:
 
 def require_memory(earlier: Trained) -> None:
     folder = earlier.path.parent
+    RunFolder(folder).require_no_link_out()
     records = earlier.checkpoint['parts'].get('memory', {}).get('records', [])
     # Only ExemplarBuffer's are known. Another memory checks its own files when it begins.
     names = {one['shard'] for one in records if isinstance(one, dict) and 'shard' in one}

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmengine.config import Config
 from mmengine.dist import is_main_process
 
+from mmcil.datasets.copies import find_copies
 from mmcil.datasets.source import Source
 from mmcil.datasets.stock_lists import is_stock
 from mmcil.engine.checkpoint import Checkpoint
@@ -68,13 +70,24 @@ class HeldOut:
                     source = error
                 self._earlier += [(number, source)] * entry['tasks']
 
+    def own_tasks(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        """Those that came with the run's own data, and not with an earlier run's."""
+        return tasks[len(self._earlier) :]
+
     def check(self, tasks: Sequence[Task]) -> None:
         """Stop if the run's own tasks could not be scored, and say what earlier ones lack."""
-        own = tasks[len(self._earlier) :]
+        own = self.own_tasks(tasks)
         for task in own:
-            self._own.require_any(task.own_classes)
+            self._own.require_known(task.own_classes)
+            if not self._listed(task):
+                warn(
+                    f'task {task.index} ({some(task.own_classes, 3)}) is not scored: '
+                    f'{self._own.name} lists no video of it.'
+                )
         self._own.require_files(name for task in own for name in task.own_classes)
         for task, (number, source) in zip(tasks, self._earlier, strict=False):
+            if self._is_known(task) and not self._remembered(task):
+                continue
             if isinstance(source, UserError):
                 lack = f'is not scored: {str(source).split(". ")[0].rstrip(".")}'
             elif not (left := len(self._of(task))):
@@ -91,12 +104,19 @@ class HeldOut:
             )
 
     def warn_of_leaks(self, tasks: Sequence[Task], trained: Iterable[str]) -> None:
-        """``trained`` gives the places of the videos that are about to be learned."""
+        """``trained`` gives the places of the videos that are about to be learned. Copies count."""
         # Following every link takes time, so one rank does it.
         places = set(trained) if is_main_process() else set()
-        for task in tasks:
-            source, videos = self._source(task), self._of(task)
-            if leaked := [one.key for one in videos if places and source.place(one) in places]:
+        held_out = [
+            {one.key: self._source(task).place(one) for one in self._of(task) if places}
+            for task in tasks
+        ]
+        files = filter(os.path.isfile, chain(places, *(one.values() for one in held_out)))
+        for copies in find_copies(Path(), files):
+            if places.intersection(copies):
+                places.update(copies)
+        for task, videos in zip(tasks, held_out, strict=True):
+            if leaked := [key for key, place in videos.items() if place in places]:
                 warn(
                     f'task {task.index} will score too high: the run trains on its '
                     f'held-out videos {some(leaked)}.'
@@ -108,7 +128,11 @@ class HeldOut:
         def measure(task: Task) -> dict[str, int]:
             return {sample.key: sample.source_size() for sample in self._listed(task)}
 
-        return on_main_rank(lambda: [self._remembered(task) or measure(task) for task in tasks])
+        return on_main_rank(
+            lambda: [
+                self._remembered(one) if self._is_known(one) else measure(one) for one in tasks
+            ]
+        )
 
     def videos(self, tasks: Sequence[Task]) -> Videos:
         found, keys = Videos([], []), set()
@@ -130,9 +154,11 @@ class HeldOut:
     def _source(self, task: Task) -> Any:
         return self._earlier[task.index][1] if task.index < len(self._earlier) else self._own
 
+    def _is_known(self, task: Task) -> bool:
+        return task.index < min(len(self._earlier), len(self._known))
+
     def _remembered(self, task: Task) -> dict[str, int]:
-        is_known = task.index < min(len(self._earlier), len(self._known))
-        return self._known[task.index] if is_known else {}
+        return self._known[task.index] if self._is_known(task) else {}
 
     def _listed(self, task: Task) -> list[Sample]:
         if isinstance(source := self._source(task), UserError):
@@ -146,7 +172,8 @@ class HeldOut:
 
         def are_intact() -> list[bool]:
             return [
-                is_there and (not sizes or sizes.get(sample.key) == sample.source_size())
+                is_there
+                and (not self._is_known(task) or sizes.get(sample.key) == sample.source_size())
                 for sample, is_there in zip(samples, source.on_disk(samples), strict=True)
             ]
 

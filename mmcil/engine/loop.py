@@ -8,6 +8,7 @@ from mmengine.runner import Runner
 
 from mmcil.engine.checkpoint import Checkpoint
 from mmcil.engine.epoch_loop import EpochLoop
+from mmcil.engine.list_changes import marks_of, require_same_lists
 from mmcil.engine.method import Method
 from mmcil.engine.mid_epoch import MidEpoch, iterations_done
 from mmcil.engine.objective import Objective
@@ -77,6 +78,7 @@ class TaskIncrementalLoop(EpochLoop):
         with config_key('scenario'):
             self.tasks = self.origin.plan(scenario)
         self.remaining_tasks = self.tasks[self.origin.finished_tasks :]
+        self._require_same_lists()
         self.method.require_room(self.tasks[-1])
         self.data.check(runner.model, self.remaining_tasks)
         self.scorer.check(runner.model, self.tasks)
@@ -99,6 +101,12 @@ class TaskIncrementalLoop(EpochLoop):
         self.runner.call_hook('after_train')
         return self.model
 
+    def _require_same_lists(self) -> None:
+        if stored := self.origin.latest:
+            for task in self.scorer.held_out.own_tasks(self.tasks[: len(stored['tasks'])]):
+                (held_out,) = self.scorer.held_out.sizes([task])
+                require_same_lists(stored, task, self.data.keys(task), held_out)
+
     def _start(self) -> None:
         reseed(self.runner.seed, 'weights')
         self.origin.initialize(self.model)
@@ -106,7 +114,11 @@ class TaskIncrementalLoop(EpochLoop):
         self.origin.inherit_files()
         committed = self.origin.committed
         held_out = self.scorer.held_out.sizes(self.tasks)
-        self.recorder.start(committed, bool(self.remaining_tasks), held_out)
+        trained_on = [
+            *(committed['trained_on'] if committed else []),
+            *(marks_of(self.data.keys(task)) for task in self.remaining_tasks),
+        ]
+        self.recorder.start(committed, bool(self.remaining_tasks), held_out, trained_on)
         if committed:
             self._restore(committed)
             self.method.tidy(self.runner.folder.path)

@@ -1,6 +1,7 @@
 """Writes a run's state and results into its folder."""
 
 import json
+import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mmengine.config import Config
 from mmengine.runner.checkpoint import weights_to_cpu
+from torch import Tensor
 
 from mmcil.engine import checkpoint
 from mmcil.engine.checkpoint import Checkpoint, Progress
@@ -50,14 +52,19 @@ class Recorder:
         self.config = plain_config(runner.cfg)
         self.steps: list[StepResult] = []
         self._held_out: list[dict[str, int]] = []
+        self._trained_on: list[Tensor | None] = []
         self._about_run = dict(name=runner.name, seed=runner.seed, split=split)
         self._reported_at = time.monotonic()
 
     def start(
-        self, committed: Checkpoint | None, has_work: bool, held_out: list[dict[str, int]]
+        self,
+        committed: Checkpoint | None,
+        has_work: bool,
+        held_out: list[dict[str, int]],
+        trained_on: list[Tensor | None],
     ) -> None:
         """Write the config, and the results that a kill may have come just before."""
-        self._held_out = held_out
+        self._held_out, self._trained_on = held_out, trained_on
         self.steps = list(committed['steps']) if committed else []
         if committed and not has_work:
             # Settings that nothing has run under must not label the results.
@@ -124,6 +131,8 @@ class Recorder:
             tasks=[list(task.own_classes) for task in tasks],
             metainfo=self._metainfo,
             held_out=self._held_out[: len(tasks)],
+            trained_on=self._trained_on[: len(tasks)],
+            folder=os.path.abspath(self._folder.path),
             state_dict=weights_to_cpu(runner.model.state_dict()),
             parts=self._method.state_dict(),
             steps=self.steps,

@@ -12,7 +12,7 @@ from mmcil.engine.decord_check import require_decord_can_read
 from mmcil.engine.dry_run import dry_run
 from mmcil.engine.held_out import HeldOut
 from mmcil.engine.loading import Loaders
-from mmcil.errors import UserError, config_key
+from mmcil.errors import config_key
 from mmcil.evaluation import TaskMetric
 from mmcil.evaluation.results import Scores
 from mmcil.registry import METRICS
@@ -39,22 +39,25 @@ class Scorer:
                     "Use type='mmcil.IncrementalAccuracy' or 'mmcil.CaptionMetrics'."
                 )
 
-    def check(self, model: BaseModel, tasks: Sequence[Task]) -> None:
-        """Stop now if the run's own ``tasks`` could not be scored."""
+    def check(self, model: BaseModel, tasks: Sequence[Task]) -> bool:
+        """Stop now if scoring would fail. Returns whether there is any video to score."""
         self.held_out.check(tasks)
         samples, rows = self.held_out.videos(tasks)
         if not samples:
-            raise UserError('There is nothing to score: the videos of every task are gone.')
+            return False
         require_decord_can_read(samples, self.loaders)
         dry_run(model, samples[-1], 'test_dataloader')
         infos = [samples[row].info for row in next(filter(None, reversed(rows)))]
         on_main_rank(lambda: self._metric.check(infos))
+        return True
 
     @torch.no_grad()
     def score(self, model: BaseModel, tasks: Sequence[Task]) -> Evaluation:
         """The scores after ``tasks``, and each video's prediction. Always in float32."""
         classes = tasks[-1].seen_classes
         samples, rows = self.held_out.videos(tasks)
+        if not samples:
+            return Evaluation(Scores(metrics={}, per_task={}, videos=[0] * len(tasks)), {}, {})
 
         def predict(batch: Batch) -> list[dict[str, Any]]:
             return [self._metric.describe(one, classes) for one in model.test_step(batch)]

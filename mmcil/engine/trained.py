@@ -9,10 +9,12 @@ from mmengine.device import get_device
 from mmengine.model import BaseModel, revert_sync_batchnorm
 
 from mmcil.engine.checkpoint import load_checkpoint
+from mmcil.engine.moved_runs import relocated
 from mmcil.engine.stored_config import vetted
 from mmcil.errors import UserError, config_key
 from mmcil.models.weights import load_weights
 from mmcil.registry import MODELS
+from mmcil.runtime.links import require_no_dead_link
 from mmcil.runtime.run_folder import RunFolder
 from mmcil.structures.task import chain_tasks
 
@@ -27,11 +29,14 @@ class Trained:
 
     def __init__(self, run: str | PathLike[str]) -> None:
         path = Path(run).expanduser().absolute()
+        require_no_dead_link(path)
         if not path.exists():
             raise UserError(f'There is no file or folder {path}. Name a run, or its task_K.pth.')
         self.path = RunFolder(path).require_task_checkpoint() if path.is_dir() else path
         self.checkpoint = load_checkpoint(self.path)
-        self.config = self.checkpoint['config']
+        self.config = relocated(
+            self.checkpoint['config'], self.checkpoint['folder'], self.path.parent
+        )
         self.tasks = chain_tasks(self.checkpoint['tasks'])
 
     def require_finished(self) -> None:

@@ -54,6 +54,9 @@ class TrainingData:
         own = (self._source.samples(task.own_classes, task.seen_classes) for task in tasks)
         return map(self._source.place, chain.from_iterable(own))
 
+    def keys(self, task: Task) -> list[str]:
+        return [one.key for one in self._source.samples(task.own_classes, task.seen_classes)]
+
     def augmented(self, task: Task) -> list[Sample]:
         return self._samples(task, self._augmenting)
 

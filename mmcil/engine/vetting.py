@@ -1,7 +1,7 @@
 """What a checkpoint's config may ask for, when its author is not trusted.
 
 A registry imports and calls any dotted name, and some of OpenMMLab's classes import, unpickle,
-download or write whatever their arguments name. So of theirs, only known kinds are built.
+download or write whatever their arguments name. So only reviewed types are built.
 """
 
 import re
@@ -9,26 +9,19 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from mmengine.config.utils import MODULE2PACKAGE
 from mmengine.registry import Registry, root
 
 from mmcil import registry
 from mmcil.config_files import leaves
+from mmcil.engine.reviewed_types import OWN, TEXT_ARGUMENTS, UPSTREAM
 from mmcil.errors import UserError
 from mmcil.models.weights import is_file_name
 
-_UPSTREAM = ('mmaction.', 'mmcv.', 'mmengine.')
-_HARMLESS_PACKAGES = (
-    *('mmaction.models.recognizers', 'mmaction.models.backbones', 'mmaction.models.necks'),
-    *('mmaction.models.common', 'mmaction.models.losses', 'mmaction.models.utils'),
-    *('mmaction.models.data_preprocessors', 'mmaction.datasets.transforms', 'mmcv.transforms'),
-    *('mmaction.engine.optimizers', 'mmcv.cnn', 'mmengine.model', 'mmengine.optim'),
+_SCOPES = ('mmcil', 'mmaction', 'mmengine')
+_REVIEWED = dict(
+    mmcil=OWN, **dict.fromkeys(('mmaction', 'mmcv', 'mmengine', 'torch', 'transformers'), UPSTREAM)
 )
-_HARMLESS_NAMES = {
-    *('VideoDataset', 'RawframeDataset', 'DefaultSampler', 'AccMetric', 'ValLoop', 'TestLoop'),
-    *('CheckpointHook', 'DistSamplerSeedHook', 'EmptyCacheHook', 'IterTimerHook', 'LoggerHook'),
-    *('ParamSchedulerHook', 'RuntimeInfoHook', 'SyncBuffersHook', 'LogProcessor'),
-    *('ActionVisualizer', 'Visualizer', 'LocalVisBackend', 'TensorboardVisBackend'),
-}
 _TYPE_KEYS = ('type', 'constructor', 'runner_type')
 # Some of the harmless classes hand these to a registry, as a type.
 _TYPE_OPTIONS = ('resize_type', 'conv_type', 'padding_mode', 'norm', 'act')
@@ -36,7 +29,9 @@ _PADDINGS = {'zeros', 'circular', 'constant', 'edge', 'symmetric'}
 _SCOPE_KEYS = ('_scope_', 'default_scope')
 _STORAGE_KEYS = {'io_backend', 'backend_args', 'file_client_args'}
 # Without these, a run writes into its own folder and its data root.
-_PLACE = re.compile(r'(.*\.)?(\w*save_dir|out_dir|\w+_save_file)|frame_cache\.folder')
+_PLACE = re.compile(
+    r'(.*\.)?(\w*save_dir|out_dir|\w+_save_file)|frame_cache\.folder|\w+_hooks\..*filename_tmpl'
+)
 # MMEngine writes a key into resolved_config.py as it is, and a stream's key names a folder.
 _KEY = re.compile(r'[\w -][\w .-]*')
 
@@ -45,11 +40,11 @@ def require_harmless(config: Mapping[str, Any]) -> None:
     kinds = [
         kind for one in (*vars(root).values(), *vars(registry).values()) for kind in _kinds(one)
     ]
-    allowed = {name for name, _ in kinds} - {name for name, kind in kinds if not _is_harmless(kind)}
+    allowed = {name for name, _ in kinds} - {name for name, is_harmless in kinds if not is_harmless}
     for path, value in leaves(config):
         if odd := [key for key in path if not _KEY.fullmatch(key)]:
             _refuse(f'has the key {odd[0]!r}, which is no plain name')
-        if objection := _objection(path, value, allowed):
+        if objection := _objection(path, value, allowed) or _handed_on(config, path, value):
             _refuse(f'names {value!r} at `{".".join(path)}`, which {objection}')
 
 
@@ -74,7 +69,7 @@ def _objection(path: tuple[str, ...], value: object, allowed: set[str]) -> str |
     is_type_option = name in _TYPE_OPTIONS and isinstance(value, str) and value not in _PADDINGS
     if (name in _TYPE_KEYS or is_type_option) and str(value) not in allowed:
         return 'is not registered, or not known to be harmless'
-    if name in _SCOPE_KEYS and value not in ('mmcil', 'mmaction', 'mmengine'):
+    if name in _SCOPE_KEYS and value not in _SCOPES:
         return 'is not registered'
     if _STORAGE_KEYS.intersection(path) and value not in ('disk', 'local', None):
         return 'is not the local disk'
@@ -85,19 +80,39 @@ def _objection(path: tuple[str, ...], value: object, allowed: set[str]) -> str |
     return 'would be downloaded' if '://' in value else None
 
 
-def _is_harmless(kind: Any) -> bool:
-    """Ours are, and so is what the user's own program has registered."""
-    module = kind.__module__
-    is_listed = module.startswith(_HARMLESS_PACKAGES) or kind.__name__ in _HARMLESS_NAMES
-    return is_listed or not module.startswith(_UPSTREAM)
+def _handed_on(config: Any, path: tuple[str, ...], value: object) -> str | None:
+    """Objects to text in an argument that a type passes to another library."""
+    for key in path if isinstance(value, str | bytes) else ():
+        if isinstance(config, Mapping):
+            kind = str(config.get('type')).rpartition('.')[2]
+            if key != 'type' and key not in TEXT_ARGUMENTS.get(kind, [key]):
+                return 'could make a library open or fetch something'
+            config = {str(name): one for name, one in config.items()}[key]
+        else:
+            config = config[int(key)]
+    return None
 
 
-def _kinds(candidate: object) -> Iterator[tuple[str, Any]]:
+def _kinds(candidate: object) -> Iterator[tuple[str, bool]]:
+    """Each name that a config could give, and whether what it builds is harmless."""
     if isinstance(candidate, Registry):
         for name, kind in candidate.module_dict.items():
-            yield from ((name, kind), (f'{candidate.scope}.{name}', kind))
+            is_harmless = _is_harmless(name, kind, candidate.scope)
+            yield f'{candidate.scope}.{name}', is_harmless
+            if candidate.scope in _SCOPES:
+                yield name, is_harmless
         for child in candidate.children.values():
             yield from _kinds(child)
+
+
+def _is_harmless(name: str, kind: Any, scope: str) -> bool:
+    """What was reviewed is, and so is what the user's own program has registered."""
+    package = kind.__module__.partition('.')[0]
+    if package in _REVIEWED:
+        return name in _REVIEWED[package]
+    file = getattr(sys.modules.get(kind.__module__), '__file__', None) or ''
+    is_library = package in MODULE2PACKAGE or re.search(r'/(site|dist)-packages/', file)
+    return scope == 'mmcil' or not is_library
 
 
 def _without_places(value: Any, prefix: str) -> Any:

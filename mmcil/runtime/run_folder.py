@@ -1,16 +1,23 @@
 """Where a run keeps what, and the guard against two runs in one folder."""
 
 import fcntl
+import os
 import re
 import shutil
 from pathlib import Path
 from typing import BinaryIO
 
-from mmcil.errors import UserError
+from mmcil.errors import UserError, some
 from mmcil.runtime.atomic import atomic_file
 
 # A metric may export into a folder of any name.
 _INHERITED = ('memory/**/[!.]*', 'previews/[!.]*', '*/task_*.json')
+# What mmcil reads or writes in a run that exists.
+_OWN = (
+    *('.lock', 'results.json', 'last_epoch.pth', 'task_*.pth', '*/task_*.json'),
+    *('memory', 'memory/**/*', 'previews', 'previews/*', 'pending', 'pending/**/*'),
+    *('predictions', 'captions'),
+)
 
 
 class RunFolder:
@@ -37,14 +44,29 @@ class RunFolder:
 
     def require_task_checkpoint(self) -> Path:
         """That of the last finished task."""
+        self.require_no_link_out()
         if (path := self.last_task_checkpoint()) is None:
             raise UserError(
                 f'{self.path} holds no task_K.pth: it is not a run, or has finished no task.'
             )
         return path
 
+    def require_no_link_out(self) -> None:
+        """A run from someone else could otherwise have the receiver's files read or replaced."""
+        inside = os.path.realpath(self.path)
+        paths = {one for pattern in _OWN for one in self.path.glob(pattern)}
+        # A pattern without a wildcard does not match a dead link.
+        paths |= {self.path / name for name in _OWN if '*' not in name}
+        outside = [one for one in paths if not Path(os.path.realpath(one)).is_relative_to(inside)]
+        if outside:
+            raise UserError(
+                f'{some(sorted(outside))} lead(s) out of the run by a link, and mmcil follows none. '
+                'Remove each, or put a copy in its place if you know it to belong there.'
+            )
+
     def inherit(self, earlier: Path, tasks: int) -> None:
         """Copy the memory of the run in ``earlier``, and its outputs of so many tasks."""
+        RunFolder(earlier).require_no_link_out()
         for path in {one for pattern in _INHERITED for one in earlier.glob(pattern)}:
             task = re.match(r'task_(\d+)', path.name)
             if path.is_file() and (task is None or int(task[1]) < tasks):
@@ -57,6 +79,7 @@ class RunFolder:
 
     def claim(self, resume: bool) -> None:
         """Lock the folder, and refuse one that holds a run unless that is to be resumed."""
+        self.require_no_link_out()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = (self.path / '.lock').open('ab')

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from mmcil.evaluation.results import score_row
 from mmcil.runtime.draws import draw
 from mmcil.visualization.groups import Group
 from mmcil.visualization.runs import Run
@@ -20,10 +21,11 @@ class CaptionHistory(NamedTuple):
 
 def score_matrix(group: Group, score: str) -> list[list[float | None]]:
     """Row k holds each task's score after task k, as a mean over runs, if all have one."""
-    if not all(score in step['per_task'] for run in group.runs for step in run.steps):
+    scored = [step for run in group.runs for step in run.steps if step['metrics']]
+    if not all(score in step['per_task'] for step in scored):
         return []
     return [
-        list(map(_mean, zip(*(step['per_task'][score] for step in steps), strict=True)))
+        list(map(_mean, zip(*(score_row(step, score) for step in steps), strict=True)))
         for steps in zip(*(run.steps for run in group.runs), strict=True)
     ]
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from math import nan
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ class Group:
 
     @property
     def scores(self) -> list[str]:
-        return list(self.runs[0].summary['final'])
+        return list(self.runs[0].summary['average_incremental'])
 
     @property
     def leading_scores(self) -> list[str]:
@@ -54,7 +55,11 @@ class Group:
         return self.spread(lambda run: run.summary[kind][score])
 
     def curve(self, score: str) -> list[Spread]:
+        """NaN, which leaves a gap in a plot, after a task that could not be scored."""
+
         def after(task: int) -> Spread:
+            if not all(run.steps[task]['metrics'] for run in self.runs):
+                return Spread(nan, None)
             return self.spread(lambda run: run.steps[task]['metrics'][score])
 
         return list(map(after, range(len(self.seen_classes))))

@@ -46,6 +46,7 @@ class Run:
 
 def read_run(path: Path) -> Run:
     folder = RunFolder(path)
+    folder.require_no_link_out()
     if not (file := folder.results).is_file():
         raise UserError(f'{path} has no results.json: it is not a run, or has finished no task.')
     content = _read_versioned(file)

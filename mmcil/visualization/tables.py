@@ -14,14 +14,14 @@ _BAR_WIDTH = 20
 def steps_table(steps: Sequence[StepResult]) -> str:
     """A run so far, one row a task."""
     summary = summarize(steps)
-    names = list(summary['final'])
+    names = list(summary['average_incremental'])
     rows = [['task', 'classes', *map(str.upper, names), 'memory', 'time']]
     for index, (step, seen) in enumerate(zip(steps, _seen_classes(steps), strict=True)):
-        scores = [f'{step["metrics"][name]:.1f}' for name in names]
+        scores = [_score(step['metrics'].get(name), is_expected=True) for name in names]
         size = tqdm.format_sizeof(step['memory_bytes'], 'B') if step['memory_bytes'] else '-'
         time = tqdm.format_interval(sum(step['seconds'].values()))
         rows.append([str(index), str(seen), *scores, size, time])
-    if len(steps) > 1:
+    if len(steps) > 1 and names:
         for label, key in (('average', 'average_incremental'), ('forgetting', 'forgetting')):
             rows.append([label, '', *(_score(summary[key].get(name)) for name in names), '', ''])
     return '\n'.join([align(rows), *coverage_notes(steps)])
@@ -30,14 +30,14 @@ def steps_table(steps: Sequence[StepResult]) -> str:
 def coverage_notes(steps: Sequence[StepResult]) -> list[str]:
     """A sentence for each step that could not score every task."""
     return [
-        f'The scores after task {index} leave out task {some(gone)}, whose videos are gone.'
+        f'The scores after task {index} leave out task {some(gone)}, for lack of held-out videos.'
         for index, step in enumerate(steps)
         if (gone := _unscored(step))
     ]
 
 
 def _unscored(step: StepResult) -> list[int]:
-    row = next(iter(step['per_task'].values()), [])
+    row = next(iter(step['per_task'].values()), [None] * len(step.get('videos', ())))
     return [task for task, score in enumerate(row) if score is None]
 
 

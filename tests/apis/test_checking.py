@@ -9,6 +9,7 @@ from mmcil.apis import check
 from mmcil.cli.main import main
 from mmcil.datasets import probe
 from mmcil.errors import UserError
+from mmcil.runtime import stalls
 from tests.support.runs import files, train_tiny
 from tests.support.videos import cut_short, write_odd_video
 
@@ -52,13 +53,15 @@ def test_every_bad_video_is_named_with_its_fault(tmp_path, capsys):
 
 @pytest.mark.parametrize('workers', [1, 3])
 def test_a_video_that_crashes_or_hangs_the_decoder_spoils_no_other(tmp_path, monkeypatch, workers):
-    def decode(content):
-        if content == b'crash':
+    def decode(path):
+        if path.read_text() == 'crash':
             os.kill(os.getpid(), signal.SIGKILL)
-        signal.setitimer(signal.ITIMER_REAL, 0.01 if content == b'hang' else 0)
-        time.sleep(60 if content == b'hang' else 0)
+        if path.read_text() == 'hang':
+            time.sleep(60)
 
     monkeypatch.setattr(probe, '_decode', decode)
+    monkeypatch.setattr(probe, 'decord_fault', lambda *_: None)
+    monkeypatch.setattr(stalls, '_TICK_SECONDS', 0.01)
     for number, content in enumerate(['fine', 'crash', 'crash', 'fine', 'hang', 'fine']):
         (tmp_path / f'{number}.avi').write_text(content)
     verbs = {1: 'crashes', 2: 'crashes', 4: 'hangs'}
@@ -85,10 +88,12 @@ def test_a_run_warns_of_a_test_video_that_it_trains_on(root, tmp_path, capsys):
     options['distillers'] = None
     train_tiny(root, tmp_path / 'clean', options)
     assert 'too high' not in capsys.readouterr().out
+    train, test = (first_of(root, split).split()[0] for split in ('train', 'test'))
+    shutil.copy(root / 'videos' / train, root / 'videos' / test)
     with (root / 'test.txt').open('a') as file:
         file.write(first_of(root, 'train'))
     train_tiny(root, tmp_path / 'leaky', options)
-    assert f'held-out videos {first_of(root, "train").split()[0]}.' in capsys.readouterr().out
+    assert f'held-out videos {", ".join(sorted([train, test]))}.' in capsys.readouterr().out
 
 
 def test_features_are_checked_also_without_videos(caption_root, tmp_path):
@@ -106,7 +111,26 @@ def test_nothing_to_check_is_a_mistake(tmp_path):
         check(tmp_path, workers=0)
 
 
-def test_a_narrow_video_that_decodes_but_cannot_be_batched_is_named(tmp_path):
-    path = write_odd_video(tmp_path / 'narrow.mp4', size=(48, 48), codec='mpeg4')
-    (finding,) = probe.probe([path], workers=1)
-    assert 'narrow.mp4 does not decode' in finding.fault
+def test_sound_videos_that_decord_would_misread_and_files_that_are_left_out_are_named(
+    tmp_path, capsys
+):
+    write_odd_video(tmp_path / 'narrow.mp4', size=(48, 48), codec='mpeg4')
+    write_odd_video(tmp_path / 'camera.MTS')
+    write_odd_video(tmp_path / 'plain.mp4')
+    shutil.copy(tmp_path / 'plain.mp4', tmp_path / 'clip.dat')
+    (tmp_path / 'gone.mp4').symlink_to('nowhere')
+    assert check(tmp_path, workers=1) == []
+    *left_out, decoding, advice = capsys.readouterr().out.splitlines()
+    assert left_out == ['Left out, as dead links: gone.mp4.', 'Left out, as not videos: clip.dat.']
+    assert decoding == 'Decoding 3 video(s).'
+    assert 'video_reader=pyav' in advice
+    assert advice.endswith(': camera.MTS, narrow.mp4.')
+
+
+def test_one_clip_under_two_classes_is_a_fault_of_a_root_and_of_its_folder(root):
+    lines = (root / 'train.txt').read_text().splitlines()
+    one, other = lines[0].split()[0], lines[-1].split()[0]
+    shutil.copy(root / 'videos' / one, root / 'videos' / other)
+    named = ', '.join(f'{path} as {path.split("/")[0]!r}' for path in (one, other))
+    assert check(root, workers=1) == [f'One video is under several classes: {named}.']
+    assert check(root / 'videos', workers=1) == check(root, workers=1)

@@ -109,7 +109,7 @@ def test_old_tasks_are_scored_as_far_as_their_videos_exist(videos, roots, tmp_pa
     drop = found['steps'][1]['per_task']['cnn'][1] - last['per_task']['cnn'][1]
     assert found['summary']['forgetting']['cnn'] == drop
     assert f'task 0 ({", ".join(TASKS[0])}) is not scored: its videos of' in output
-    note = 'The scores after task 2 leave out task 0, whose videos are gone.'
+    note = 'The scores after task 2 leave out task 0, for lack of held-out videos.'
     assert note in output
     assert note in (tmp_path / 'third/report.html').read_text()
 

@@ -31,13 +31,16 @@ def test_a_checkpoint_alone_names_what_its_run_did(by, score, finished_run, vide
     assert all(len(one.scores) == 3 and next(iter(one.scores)) == one.label for one in found)
 
 
-def test_a_folder_gives_its_videos_in_order_with_probabilities(finished_run, videos, tmp_path):
+def test_a_folder_gives_its_videos_in_order_with_probabilities(
+    finished_run, videos, tmp_path, capsys
+):
     video = next(videos.glob('*/*.mp4'))
     (tmp_path / 'b [é]').mkdir()
     for name in ('b [é]/x y.MP4', 'a.mp4', '._a.mp4', 'notes.txt'):
         shutil.copy(video, tmp_path / name)
     found = predict(finished_run, tmp_path, top=100)
     assert [one.video for one in found] == [f'{tmp_path}/a.mp4', f'{tmp_path}/b [é]/x y.MP4']
+    assert capsys.readouterr().out == f'{tmp_path}: Left out, as not videos: notes.txt.\n'
     scores = list(found[0].scores.values())
     assert (len(scores), sum(scores)) == (6, pytest.approx(1))
     assert scores == sorted(scores, reverse=True)
@@ -47,7 +50,7 @@ def test_a_folder_gives_its_videos_in_order_with_probabilities(finished_run, vid
 def test_a_bad_video_spoils_no_other(workers, finished_run, videos, tmp_path, capsys):
     (tmp_path / 'a.mp4').write_text('no video')
     shutil.copy(next(videos.glob('*/*.mp4')), tmp_path / 'b.mp4')
-    with pytest.raises(UserError, match=r'Cannot load .*a\.mp4'):
+    with pytest.raises(UserError, match=r'a\.mp4 does not decode'):
         predict(finished_run, tmp_path)
     options = ['--cfg-options', f'test_dataloader.num_workers={workers}']
     assert main(['predict', str(finished_run), str(tmp_path), *options]) == 1
@@ -55,7 +58,7 @@ def test_a_bad_video_spoils_no_other(workers, finished_run, videos, tmp_path, ca
     (good,) = predict(finished_run, tmp_path / 'b.mp4')
     assert output.out.startswith(f'{good.video}: {good.label} {good.scores[good.label]:.3f}, ')
     assert output.out.count('\n') == 1
-    assert f'1 of 2 video(s) did not load.\nCannot load {tmp_path}/a.mp4' in output.err
+    assert f'1 of 2 video(s) did not load.\n{tmp_path}/a.mp4 does not decode' in output.err
 
 
 def test_json_is_one_object_a_line_and_nothing_else(finished_run, videos):

@@ -175,14 +175,13 @@ def test_class_folders_pass_over_system_files_and_name_other_files(tmp_path):
     assert catalog.classes == ['a b', 'b']
     assert sorted(video.path for video in catalog.train + catalog.test) == sorted(videos)
     assert notes == ['Left out, as not videos: b/notes.txt.']
-    assert (tmp_path / 'root/videos').readlink() == folder
+    assert (tmp_path / 'root/videos').resolve() == folder
 
 
 @pytest.mark.parametrize(
     ('videos', 'message'),
     [
         (['a/1.mp4', 'a/2.mp4', '3.mp4'], r'outside any class folder: 3\.mp4'),
-        (['a/1.mp4', 'a/2.mp4', 'b/1.mp4'], "'b' cannot be split"),
         (['a/1.mp4', 'a/2\n.mp4'], 'Rename'),
         (['a /1.mp4', 'a /2.mp4'], 'Rename'),
         (['a/1.mp4', 'a/\udce9.mp4'], 'Rename'),

@@ -84,6 +84,12 @@ def test_the_papers_split_is_7_1_2_by_category_and_keeps_sources_together(tmp_pa
     assert prepare('msrvtt', None, tmp_path / 'again', [file, names], resplit=resplit)[0] == catalog
 
 
+def test_msrvtts_category_may_be_text(tmp_path):
+    file = write(tmp_path / 'all.json', msrvtt((0, '10', 'train'), (1, 3.0, 'test')))
+    catalog, _ = prepare('msrvtt', None, tmp_path / 'root', [file])
+    assert (catalog.train, catalog.test) == ([('video0', 10)], [('video1', 3)])
+
+
 def edited(**changes):
     content = msrvtt((0, 0, 'train'), (1, 0, 'test'))
     for key, change in changes.items():
@@ -130,8 +136,11 @@ def test_overlapping_files_missing_videos_and_idle_flags_are_named(tmp_path):
         '\ufeff' + CSV.replace('\n', '\r\n') + ',,,,,,,\r\n\r\n',
         CSV.replace(',', ';').replace('man; smiling;', 'man, smiling,'),
         CSV.replace('VideoID,Start', 'videoid, START '),
+        'sep=,\n' + CSV,
+        'My captions\n\n' + CSV,
+        CSV.replace(',0,7,', ',0.0,7.0,').replace(',1,2,', ',1.0,2.0,'),
     ],
-    ids=['plain', 'from Excel', 'semicolons', 'header by hand'],
+    ids=['plain', 'from Excel', 'semicolons', 'header by hand', 'sep', 'title', 'floats'],
 )
 def test_msvds_csv_with_its_mapping(tmp_path, table):
     write(tmp_path / 'lists/video_corpus.csv', table)
@@ -169,7 +178,7 @@ def test_msvd_without_a_split_is_drawn_by_youtube_video(tmp_path):
     ('table', 'message'),
     [
         ('', 'is empty'),
-        ('My captions\n' + CSV, 'line 1: expected a header with one column VideoID'),
+        (CSV.replace('VideoID', 'Clip'), 'needs a header line, with a column for .*VideoID'),
         (CSV.replace('A dog.', 'A dog, barking.'), 'line 7: 9 fields under a header of 8'),
         (CSV.replace('A dog.', '"A dog.'), 'line 7: .* a quote that is not closed'),
         (CSV.replace('cd,0,7', 'cd,0:00,7'), 'line 6: .* whole seconds'),

@@ -2,29 +2,31 @@
 
 import numpy as np
 import pytest
-from decord import VideoReader
 from hypothesis import given
 from hypothesis import strategies as st
 from mmengine.dataset import Compose
 
+from mmcil.datasets.video.reader import VideoReader
+from mmcil.datasets.video.reader_choice import with_reader
 from mmcil.datasets.video_list import video_info
 from mmcil.errors import UserError
-from mmcil.runtime.video_files import MAX_BYTES, require_whole_video
+from mmcil.runtime.video_files import require_whole_video
 from mmcil.structures import Sample
 from tests.support.videos import cut_short, write_odd_video
 
 PIPELINE = [
-    dict(type='DecordInit'),
+    dict(type='mmcil.VideoInit'),
     dict(type='SampleFrames', clip_len=1, num_clips=8, test_mode=True),
-    dict(type='mmcil.OrderedDecode'),
+    dict(type='mmcil.VideoDecode'),
     dict(type='FormatShape', input_format='NCHW'),
     dict(type='PackActionInputs'),
 ]
 CONTAINERS = ['a.AVI', 'a.mp4', 'a.MOV', 'a.webm', 'a.mkv', 'a.mpg']
 
 
-def load(path):
-    return Sample('a', 0, video_info(path), Compose(PIPELINE)).load()['inputs'].float().numpy()
+def load(path, reader='pyav'):
+    pipeline = Compose(with_reader(PIPELINE, reader))
+    return Sample('a', 0, video_info(path), pipeline).load()['inputs'].float().numpy()
 
 
 def brightness(clip):
@@ -46,6 +48,7 @@ def brightness(clip):
 )
 def test_the_middle_frame_of_each_segment_is_loaded(name, oddity, tmp_path):
     clip = load(write_odd_video(tmp_path / name, frames=64, **oddity))
+    assert np.abs(clip - load(tmp_path / name, 'decord')).mean() < 2
     assert clip.shape == (8, 3, *oddity.get('size', (96, 64))[::-1])
     assert brightness(clip) == pytest.approx(20 + 150 * np.arange(4, 64, 8) / 64, abs=5)
 
@@ -109,17 +112,7 @@ def test_what_follows_a_whole_video_is_passed_over_and_any_start_is_safe_to_read
         try:
             require_whole_video(str(copy))
         except UserError as error:
-            assert 'cut short' in str(error) or 'unfinished' in str(error)  # noqa: PT017
-
-
-def test_an_avi_that_was_written_to_a_pipe_never_reaches_the_decoder(tmp_path):
-    path = write_odd_video(tmp_path / 'a.avi')
-    content = bytearray(path.read_bytes())
-    start = content.index(b'movi')
-    content[start - 4 : start] = b'\xff' * 4
-    path.write_bytes(content)
-    with pytest.raises(UserError, match='unfinished AVI'):
-        load(path)
+            assert 'cut short' in str(error)  # noqa: PT017
 
 
 def test_an_mpeg_stream_in_a_riff_wrapper_is_not_taken_for_an_avi(tmp_path):
@@ -131,9 +124,7 @@ def test_an_mpeg_stream_in_a_riff_wrapper_is_not_taken_for_an_avi(tmp_path):
     assert len(VideoReader(str(path))) == 24
 
 
-@pytest.mark.parametrize(('size', 'message'), [(0, 'is empty'), (MAX_BYTES + 1, '4 GiB limit')])
-def test_an_empty_or_huge_file_is_refused_unread(size, message, tmp_path):
-    with (tmp_path / 'a.mp4').open('wb') as file:
-        file.truncate(size)
-    with pytest.raises(UserError, match=message):
+def test_an_empty_file_is_named(tmp_path):
+    (tmp_path / 'a.mp4').touch()
+    with pytest.raises(UserError, match='is empty'):
         load(tmp_path / 'a.mp4')

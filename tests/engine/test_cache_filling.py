@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from mmaction.datasets.transforms import DecordInit
 
+from mmcil.datasets.video.reader import VideoReader
 from mmcil.errors import UserError
 from tests.support.plugins import Stopped
 from tests.support.runs import assert_same_run, files, hook, train_tiny
@@ -32,6 +33,8 @@ def test_a_run_states_the_size_first_and_resumes_exactly_without_the_cache(
 def test_more_epochs_open_no_more_videos(data_root, tmp_path, monkeypatch):
     opened, open_video = [], DecordInit.transform
     monkeypatch.setattr(DecordInit, 'transform', lambda *a: opened.append(1) or open_video(*a))
+    read = VideoReader.__init__
+    monkeypatch.setattr(VideoReader, '__init__', lambda *a: opened.append(1) or read(*a))
     for epochs in (1, 3):
         options = {
             'frame_cache.folder': str(tmp_path / f'cache{epochs}'),

@@ -223,6 +223,6 @@ def _seekable(source: VideoSource, resources: ExitStack) -> BinaryIO:
         return BytesIO(source)
     if source.seekable():
         return source
-    copy = resources.enter_context(TemporaryFile())
+    copy = resources.enter_context(TemporaryFile())  # noqa: SIM115
     shutil.copyfileobj(source, copy)
     return copy
