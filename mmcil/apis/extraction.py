@@ -8,6 +8,7 @@ from mmengine.registry import DefaultScope
 
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import import_custom_modules, load_config
+from mmcil.datasets.video.reader_choice import require_pyav
 from mmcil.engine.loading import Loaders
 from mmcil.engine.run_config import absolute
 from mmcil.errors import UserError, config_key
@@ -35,6 +36,7 @@ def extract(
     join_group()
     cfg = load_config(config, cfg_options)
     import_custom_modules(cfg.get('custom_imports'))
+    require_pyav(cfg)
     streams = {name: one for name, one in (cfg.get('extractors') or {}).items() if one is not None}
     if not streams:
         raise UserError('The config has no `extractors`. Name a captioning config as --config.')

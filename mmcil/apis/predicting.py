@@ -7,6 +7,7 @@ from mmengine.registry import DefaultScope
 
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import override_stored
+from mmcil.datasets.video.reader_choice import require_pyav
 from mmcil.datasets.video_folder import VideoFolder
 from mmcil.engine.prediction import Prediction, caption_videos, classify_videos
 from mmcil.engine.stored_config import scoring_config
@@ -56,6 +57,7 @@ def predict(
             raise UserError(f'{trained.path} captions videos, so it has no class means.')
         cfg.extractors = trained.extractors(trust)
     override_stored(cfg, cfg_options)
+    require_pyav(cfg)
 
     with DefaultScope.overwrite_default_scope('mmaction'):
         model = trained.build_model(cfg)

@@ -102,7 +102,7 @@ class TaskIncrementalLoop(EpochLoop):
         return self.model
 
     def _require_same_lists(self) -> None:
-        if stored := self.origin.latest:
+        if stored := self.origin.interrupted if self.origin.is_inherited else self.origin.latest:
             for task in self.scorer.held_out.own_tasks(self.tasks[: len(stored['tasks'])]):
                 (held_out,) = self.scorer.held_out.sizes([task])
                 require_same_lists(stored, task, self.data.keys(task), held_out)

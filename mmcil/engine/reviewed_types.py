@@ -4,8 +4,7 @@ A name belongs here once its arguments have been read for anything that imports,
 writes or fetches. ``vetting`` holds in the arguments that do, so a new one needs a rule there.
 """
 
-OWN = frozenset(
-    """
+_OWN = """
     IncrementalRunner TaskIncrementalLoop ClassIncremental Extension
     VideoList CaptionList VideoInit VideoDecode OrderedDecode FiveCrop LoadFeatures
     PackCaptionInputs IncrementalAccuracy CaptionMetrics
@@ -17,8 +16,8 @@ OWN = frozenset(
     FgSS FixedLayers FixedOldRows
     ClassStatistics ExemplarBuffer FrameCondenser Herding NearestToMean RandomSampling
     JPEGCodec RawCodec ScaledCodec WebPCodec
-    """.split()
-)
+"""
+OWN = frozenset(_OWN.split())
 
 # These read weights only through `pretrained` and `init_cfg`, or in `init_weights`, which a model
 # from a checkpoint never runs. OmniResNet is absent, since it unpickles `pretrain_2d` when built.

@@ -4,6 +4,7 @@ import fcntl
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -44,24 +45,24 @@ class RunFolder:
 
     def require_task_checkpoint(self) -> Path:
         """That of the last finished task."""
-        self.require_no_link_out()
+        self.require_no_link_out(['task_*.pth'])
         if (path := self.last_task_checkpoint()) is None:
             raise UserError(
                 f'{self.path} holds no task_K.pth: it is not a run, or has finished no task.'
             )
         return path
 
-    def require_no_link_out(self) -> None:
+    def require_no_link_out(self, patterns: Sequence[str] = _OWN) -> None:
         """A run from someone else could otherwise have the receiver's files read or replaced."""
         inside = os.path.realpath(self.path)
-        paths = {one for pattern in _OWN for one in self.path.glob(pattern)}
+        paths = {one for pattern in patterns for one in self.path.glob(pattern)}
         # A pattern without a wildcard does not match a dead link.
-        paths |= {self.path / name for name in _OWN if '*' not in name}
+        paths |= {self.path / name for name in patterns if '*' not in name}
         outside = [one for one in paths if not Path(os.path.realpath(one)).is_relative_to(inside)]
         if outside:
             raise UserError(
-                f'{some(sorted(outside))} lead(s) out of the run by a link, and mmcil follows none. '
-                'Remove each, or put a copy in its place if you know it to belong there.'
+                f'A link leads out of the run, and is not followed: {some(sorted(outside))}. '
+                'Remove it, or put a copy in its place if you know it to belong there.'
             )
 
     def inherit(self, earlier: Path, tasks: int) -> None:

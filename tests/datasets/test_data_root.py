@@ -4,7 +4,9 @@ from hypothesis import strategies as st
 from mmaction.datasets import VideoDataset
 
 from mmcil.datasets.catalog import Catalog, Video
+from mmcil.datasets.class_names import unnumbered_aliases
 from mmcil.datasets.data_root import read_classes, read_videos, write_data_root
+from mmcil.datasets.stock_lists import read_stock
 from mmcil.datasets.video_list import VideoList
 from mmcil.errors import UserError
 
@@ -51,6 +53,36 @@ def test_a_root_written_by_hand_needs_no_version_but_a_newer_one_is_refused(tmp_
     (tmp_path / 'data_root.json').write_text('{"format_version": 2}')
     with pytest.raises(UserError, match='format version 2'):
         read_classes(tmp_path)
+
+
+@pytest.mark.parametrize('comment', ['# classes', '#classes', '# one\n## two'])
+def test_a_comment_in_a_class_file_is_no_class(tmp_path, comment):
+    (tmp_path / 'classes.txt').write_text(f'{comment}\njump\nwave\n')
+    (tmp_path / 'train.txt').write_text('a.mp4 0\nb.mp4 1\n')
+    assert read_classes(tmp_path) == ['jump', 'wave']
+    stock = dict(type='VideoDataset', ann_file=str(tmp_path / 'train.txt'), pipeline=[])
+    assert read_stock(stock, str(tmp_path / 'classes.txt'))[1] == ['jump', 'wave']
+
+
+def test_a_comment_beside_a_class_that_looks_like_one_is_refused(tmp_path):
+    (tmp_path / 'classes.txt').write_text('# classes\n#1 hit\nwave\n')
+    (tmp_path / 'train.txt').write_text('a.mp4 0\nb.mp4 1\n')
+    with pytest.raises(UserError, match=r'line 1: .*Remove the comments'):
+        read_classes(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ('known', 'aliases'),
+    [
+        (['1 jump', '2 wave'], {'jump': '1 jump'}),
+        (['jump,0', 'wave,1', 'sit'], {'jump': 'jump,0'}),
+        (['1 jump', '2 wave', 'jump'], {}),
+        (['jump 1', 'jump 2'], {}),
+        (['1 jump', 'wave'], {}),
+    ],
+)
+def test_a_name_finds_its_numbered_class(known, aliases):
+    assert unnumbered_aliases(known, ['jump', 'run']) == aliases
 
 
 def test_a_missing_validation_list_says_how_to_make_one(tmp_path):

@@ -1,9 +1,15 @@
 """Videos whose frames show their own number, as ten black or white bars."""
 
+import os
 from fractions import Fraction
 
 import av
 import numpy as np
+from hypothesis import note
+from hypothesis import strategies as st
+
+# The AV1 encoder would print its settings.
+os.environ.setdefault('SVT_LOG', '0')
 
 RATE = 30
 _BITS = 10
@@ -15,6 +21,22 @@ _QUICK = {
     'libsvtav1': dict(preset='12'),
 }
 _PIXELS = dict(gif='rgb8', mjpeg='yuvj420p')
+_REORDERING = ('libx264', 'libx265', 'mpeg4', 'mpeg1video', 'mpeg2video')
+_KINDS = [
+    (container, codec)
+    for container, codecs in dict(
+        mp4=['libx264', 'libx265', 'mpeg4'],
+        mov=['libx264'],
+        mkv=['libx264', 'libx265', 'mpeg4'],
+        webm=['libvpx', 'libvpx-vp9'],
+        avi=['libx264', 'mpeg4', 'mjpeg'],
+        mpg=['mpeg1video', 'mpeg2video'],
+        ts=['libx264', 'mpeg2video'],
+        flv=['libx264', 'flv'],
+        wmv=['wmv2'],
+    ).items()
+    for codec in codecs
+]
 
 
 def picture(number, size):
@@ -37,7 +59,15 @@ class Pipe:
 
 
 def write_numbered(
-    path, frames=60, codec='libx264', gop=12, b_frames=0, open_gop=False, size=(80, 64), piped=False
+    path,
+    frames=60,
+    codec='libx264',
+    gop=12,
+    b_frames=0,
+    open_gop=False,
+    size=(80, 64),
+    piped=False,
+    first=0,
 ):
     settings = f'keyint={gop}:min-keyint={gop}:bframes={b_frames}:b-adapt=0:scenecut=0'
     settings += f':open-gop={open_gop:d}'
@@ -52,7 +82,7 @@ def write_numbered(
         stream.pix_fmt = _PIXELS.get(codec, 'yuv420p')
         stream.codec_context.thread_count = 1
         for number in range(frames):
-            frame = av.VideoFrame.from_ndarray(picture(number, size), format='rgb24')
+            frame = av.VideoFrame.from_ndarray(picture(first + number, size), format='rgb24')
             frame.pts, frame.time_base = number, Fraction(1, RATE)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
@@ -78,3 +108,27 @@ def trim(whole, path, start, count):
             packet.stream = stream
             container.mux(packet)
     return sorted(number for number in numbers[keys[-1] : end] if number >= start)
+
+
+@st.composite
+def numbered_videos(draw):
+    """Draws a function that writes a video into a folder, and gives its path and its numbers."""
+    # Half are MP4s, since only those are cut.
+    container, codec = draw(st.sampled_from(_KINDS[:4]) | st.sampled_from(_KINDS))
+    frames, is_mp4 = draw(st.integers(30, 60)), container in ('mp4', 'mov')
+    how = dict(
+        gop=draw(st.sampled_from([12, 5, 25, 1, 250])),
+        b_frames=draw(st.integers(0, 3 if codec in _REORDERING else 0)),
+        open_gop=draw(st.booleans()),
+        piped=container in ('mkv', 'webm', 'avi', 'flv') and draw(st.booleans()),
+    )
+    cut = draw(st.none() | st.integers(0, frames - 10)) if is_mp4 else None
+    note(f'{container}, {codec}, {frames} frames, {how}, cut at {cut}')
+
+    def write(folder):
+        whole = write_numbered(folder / f'whole.{container}', frames, codec, **how)
+        if cut is None:
+            return whole, list(range(frames))
+        return whole.with_stem('cut'), trim(whole, whole.with_stem('cut'), cut, 25)
+
+    return write

@@ -26,6 +26,12 @@ def apply_reader(cfg: MutableMapping[str, Any]) -> None:
             raise ValueError('no pipeline has DecordInit or mmcil.VideoInit. Remove the key.')
 
 
+def require_pyav(cfg: Mapping[str, Any]) -> None:
+    """For the commands that have no other reader."""
+    with config_key('video_reader'):
+        require_choice('video_reader', cfg.get('video_reader') or 'pyav', 'pyav')
+
+
 def with_reader(steps: Sequence[Any], reader: str) -> list[Any]:
     """``steps``, with those of the other reader replaced."""
     (other,) = _STEPS.keys() - {reader}
