@@ -105,6 +105,15 @@ def test_meteor_knows_stems_and_tells_scripts_apart():
 
 
 @needs_java
+@pytest.mark.slow
+def test_meteor_scores_alike_where_numbers_have_a_decimal_comma(monkeypatch):
+    corpora = {0: ['a dog runs on the grass']}, {0: ['a dog is running']}
+    expected = java_scorers.meteor_score(*corpora)
+    monkeypatch.setenv('JAVA_TOOL_OPTIONS', '-Duser.language=de -Duser.country=DE')
+    assert 0 < java_scorers._Meteor().compute_score(*corpora)[0] == expected
+
+
+@needs_java
 def test_scoring_writes_nothing_into_the_installed_package():
     # Root may write anywhere, so a read-only folder would prove nothing. Its time does.
     package = Path(next(iter(pycocoevalcap.__path__)))

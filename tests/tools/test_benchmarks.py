@@ -21,6 +21,7 @@ def figures(name, *flags):
         'loader --clips 4',
         'train_step --clips 1',
         'caption --samples 8',
+        'long_videos --megabytes 8 --minutes 1',
     ],
 )
 def test_a_benchmark_ends_with_its_figures(command):

@@ -1,7 +1,9 @@
 """The config key ``video_reader``, which gives all of a config's pipelines one reader."""
 
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+from mmengine.config import Config
 
 from mmcil.errors import config_key, require_choice
 
@@ -12,7 +14,7 @@ _STEPS = dict(
 )
 
 
-def apply_reader(cfg: MutableMapping[str, Any]) -> None:
+def apply_reader(cfg: Config) -> None:
     """Rewrite the pipelines in place, so that a stored config names the reader that it ran."""
     if (reader := cfg.get('video_reader')) is None:
         return
@@ -26,7 +28,7 @@ def apply_reader(cfg: MutableMapping[str, Any]) -> None:
             raise ValueError('no pipeline has DecordInit or mmcil.VideoInit. Remove the key.')
 
 
-def require_pyav(cfg: Mapping[str, Any]) -> None:
+def require_pyav(cfg: Config) -> None:
     """For the commands that have no other reader."""
     with config_key('video_reader'):
         require_choice('video_reader', cfg.get('video_reader') or 'pyav', 'pyav')
@@ -41,7 +43,7 @@ def with_reader(steps: Sequence[Any], reader: str) -> list[Any]:
 
 
 def _pipelines(holder: Any) -> Iterator[tuple[Any, str]]:
-    if isinstance(holder, Mapping):
+    if isinstance(holder, Mapping | Config):
         for key, value in holder.items():
             if str(key).endswith('pipeline') and isinstance(value, list | tuple):
                 yield holder, key
