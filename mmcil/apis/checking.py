@@ -52,7 +52,8 @@ def _check_folder(folder: VideoFolder, workers: int) -> list[str]:
 
 def _check_root(root: Path, workers: int) -> list[str]:
     classes = read_classes(root)
-    catalog = Catalog(classes, *(_listed(root, one, classes) for one in ('train', 'test', 'val')))
+    train, test, val = (_listed(root, split, classes) for split in ('train', 'test', 'val'))
+    catalog = Catalog(classes, train, test, val)
     names = list(dict.fromkeys(one.path for videos in catalog.splits.values() for one in videos))
     faults: list[str] = []
     folder, has_captions = video_folder(root), (root / caption_file.NAME).exists()

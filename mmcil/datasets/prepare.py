@@ -69,7 +69,7 @@ def prepare(
     else:
         catalog, notes = official_catalog(_READERS[kind](annotations), folder, shares)
     _check(catalog)
-    write_data_root(out, catalog, folder and folder.path)
+    write_data_root(out, catalog, folder.path if folder else None)
     return catalog, notes
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from io import BytesIO
 from pathlib import Path
 from statistics import median
+from time import process_time
 
 import av
 import cv2
@@ -99,7 +100,8 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
         for reader in ('decord', 'pyav')
     }
     jobs = {end: partial(predict, run, path) for end, path in long.items()}
-    seconds = harness.time_in_turn(jobs | loads, args.repeats)
+    # Processor time, since decord works in a thread of its own.
+    seconds = harness.time_in_turn(jobs | loads, args.repeats, process_time)
     clips = [load()['inputs'].float() for load in loads.values()]
     avi, mp4 = (next(iter(job()[0].scores.values())) for job in jobs.values())
     return dict(

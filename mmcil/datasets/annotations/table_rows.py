@@ -9,7 +9,7 @@ from mmcil.datasets.text_files import Line, column_key, read_table, whole_number
 from mmcil.errors import UserError, some
 
 # For each role, its names. One of an earlier tuple goes before one of a later.
-_COLUMNS = dict(
+_COLUMNS: dict[str, list[tuple[str, ...]]] = dict(
     video=[
         (
             'video',

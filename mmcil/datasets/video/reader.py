@@ -58,6 +58,10 @@ class VideoReader:
         fps: Frames a second, on average. It is 0 where the file does not say.
     """
 
+    _number: int  # Of the picture `_current`.
+    _current: av.VideoFrame
+    _coming: _Numbered
+
     def __init__(self, source: VideoSource) -> None:
         self._name = _name_of(source)
         with ExitStack() as resources, self._explained():
