@@ -3,6 +3,7 @@ import sys
 import time
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from io import TextIOWrapper
 
 from mmcil import __version__
 from mmcil.cli import check, config, demo, extend, extract, predict, prepare, report, test, train
@@ -32,6 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         summary = command.__doc__
         command.add_arguments(commands.add_parser(name, help=summary, description=summary))
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, TextIOWrapper):
+        # A name that the terminal's encoding lacks is shown escaped, and ends no command.
+        sys.stdout.reconfigure(errors='backslashreplace')
     is_main_rank = os.environ.get('RANK', '0') == '0'
     if args.command in _FOR_ONE_RANK and not is_main_rank:
         return 0

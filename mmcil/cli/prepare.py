@@ -7,7 +7,6 @@ from pathlib import Path
 from mmcil.datasets.catalog import Catalog
 from mmcil.datasets.prepare import KINDS, prepare
 from mmcil.datasets.splitting import DEFAULT_TEST_FRACTION
-from mmcil.errors import some
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -62,7 +61,7 @@ def run(args: Namespace) -> None:
     classes = '1 class' if len(catalog.classes) == 1 else f'{len(catalog.classes)} classes'
     print(f'Wrote {args.out}: {classes}; {", ".join(counts)} videos.')
     for line in [*_class_counts(catalog), *notes]:
-        print(some([line]))
+        print(line)
 
 
 def _class_counts(catalog: Catalog) -> list[str]:

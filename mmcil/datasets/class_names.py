@@ -40,13 +40,13 @@ def composed(name: str) -> str:
 
 
 def sorted_classes(names: Iterable[str]) -> list[str]:
-    """Each name once. Two that differ only in case or spacing may be a slip, and are refused."""
+    """Each name once. Two that differ only as by a slip of the hand are refused."""
     by_letters: dict[str, str] = {}
     for name in sorted(set(map(composed, names))):
-        first = by_letters.setdefault(re.sub(r'[\s_]+', ' ', name.casefold()), name)
+        first = by_letters.setdefault(_letters(name), name)
         if first != name:
             raise UserError(
-                f'The classes {first!r} and {name!r} differ only in case or spacing. '
+                f'The classes {first!r} and {name!r} differ only in case, spacing or a full stop. '
                 'Spell them alike if they are one, or further apart if they are two.'
             )
     return list(by_letters.values())
@@ -61,3 +61,10 @@ def unnumbered_aliases(known: Sequence[str], given: Sequence[str]) -> dict[str, 
             new = [name for name in given if name in numbered and name not in known]
             return {name: numbered[name] for name in new if numbered[name] not in given}
     return {}
+
+
+def _letters(name: str) -> str:
+    plain = unicodedata.normalize('NFKC', name).casefold()
+    visible = (' ' if unicodedata.category(one) == 'Cc' else one for one in plain)
+    text = ''.join(one for one in visible if unicodedata.category(one) != 'Cf')
+    return ' '.join(text.replace('_', ' ').split()).removesuffix('.')

@@ -1,6 +1,8 @@
 """Folders as people have them."""
 
+import io
 import shutil
+import sys
 
 import pytest
 
@@ -127,6 +129,14 @@ def test_the_command_prints_each_class_and_all_that_it_left_out(tmp_path, capsys
         'There is no test split, so the validation videos serve as one.',
         'No test video, so nothing will score: wave.',
     ]
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, 'stdout', screen := io.TextIOWrapper(io.BytesIO(), 'ascii'))
+    folder = write_files(tmp_path / 'videos', ['caf\xe9/1.mp4'])
+    assert main(['prepare', 'folder', '--videos', str(folder), '--out', f'{tmp_path}/root']) == 0
+    screen.seek(0)
+    assert '1  caf\\xe9' in screen.read()
 
 
 @pytest.mark.parametrize('seed', range(3))

@@ -127,6 +127,8 @@ def test_kinetics(prepared):
         (TABLE.replace('jump,val', 'jump,'), 'line 4: the split is missing'),
         (TABLE.replace(',val', ',fold2'), "line 4: 'fold2' is no split"),
         (TABLE.replace('jump,val', 'Jump,val'), "'Jump' and 'jump' differ only in case"),
+        (TABLE.replace('jump,val', 'jump.,val'), r"'jump' and 'jump\.' differ only"),
+        (TABLE.replace('jump,val', 'jump\u200b,val'), 'differ only in case, spacing'),
         (TABLE.replace('b/1', 'c/1'), r'1 of 4 .* missing .*c/1\.mp4\. The first is on .*line 4'),
         (TABLE.replace('b/1', '1'), r'1\.mp4 could be a/1\.mp4 or b/1\.mp4'),
         (TABLE + 'a/1.mp4,wave,train', "label 'jump' on .*line 2, and 'wave' on .*line 6"),
@@ -156,7 +158,7 @@ def as_csv(clips):
 
 def as_coco(clips):
     return dict(
-        images=[dict(id=n, file_name=f'{name}.mp4') for n, name in enumerate(clips)],
+        images=[dict(id=float(n), file_name=f'{name}.mp4') for n, name in enumerate(clips)],
         annotations=[
             dict(image_id=n, caption=text)
             for n, texts in enumerate(clips.values())

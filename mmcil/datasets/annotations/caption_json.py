@@ -41,8 +41,8 @@ def _coco_rows(path: Path, videos: Any, annotations: list[Any]) -> tuple[list[Ro
     names: dict[str, str] = {}
     for video in videos if isinstance(videos, list) else [videos]:
         match video:
-            case {'id': int() | str() as key} if str(key) not in names:
-                names[str(key)] = str(video.get('file_name') or video.get('filename') or key)
+            case {'id': int() | float() | str() as given} if (key := _id(given)) not in names:
+                names[key] = str(video.get('file_name') or video.get('filename') or key)
             case _:
                 raise UserError(f'{path}: each video needs an `id` of its own: {str(video)[:200]}.')
     rows = []
@@ -50,10 +50,15 @@ def _coco_rows(path: Path, videos: Any, annotations: list[Any]) -> tuple[list[Ro
         where = f'{path}, annotation {number}'
         match annotation:
             case {'video_id': key, 'caption': str(text)} | {'image_id': key, 'caption': str(text)}:
-                if names and str(key) not in names:
+                if names and _id(key) not in names:
                     raise UserError(f'{where}: no video has the id {key!r}.')
-                rows.append(Row(where, names.get(str(key), str(key)), caption=text))
+                rows.append(Row(where, names.get(_id(key), _id(key)), caption=text))
             case _:
                 raise UserError(f'{where}: expected a `caption`, and an `image_id` or `video_id`.')
     silent = sorted(set(names.values()) - {row.video for row in rows})
     return rows, [f'Left out, as without a caption: {some(silent)}.'] if silent else []
+
+
+def _id(value: object) -> str:
+    """Some writers give each number a decimal point."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
