@@ -217,7 +217,9 @@ def test_framemakers_config_has_the_papers_settings():
     assert (condenser.iters, condenser.weight_lr, condenser.prompt_lr) == (8000, 0.01, 0.001)
 
 
-@pytest.mark.parametrize('name', [name for name in RECOGNITION if re.search('_r50_|_r34_|_b16_', name)])
+@pytest.mark.parametrize(
+    'name', [name for name in RECOGNITION if re.search('_r50_|_r34_|_b16_', name)]
+)
 def test_no_paper_config_has_a_base_rate_above_the_one_that_was_checked(name):
     checked = load_config('finetune/r34_ucf101_stills')
     cfg = load_config(name)
