@@ -16,9 +16,13 @@ from hypothesis import settings
 from mmengine.registry import init_default_scope
 
 import mmcil.plugins  # noqa: F401
-from mmcil.datasets.generated import CLASSES, LOOKS, generate_videos
-from mmcil.datasets.generated_captions import generate_captioned_videos
-from mmcil.datasets.prepare import prepare
+from mmcil.datasets.preparation.generated import (
+    CLASSES,
+    LOOKS,
+    generate_captioned_videos,
+    generate_videos,
+)
+from mmcil.datasets.preparation.prepare import prepare
 from tests.support.captioning import train_captioner, write_random_features
 from tests.support.runs import train_tiny
 

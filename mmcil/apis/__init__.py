@@ -7,8 +7,8 @@ from mmcil.apis.predicting import predict
 from mmcil.apis.reporting import report
 from mmcil.apis.scoring import score
 from mmcil.apis.training import train
-from mmcil.engine.prediction import Prediction
 from mmcil.errors import UserError
+from mmcil.inference.prediction import Prediction
 
 __all__ = [
     'Prediction',

@@ -4,16 +4,16 @@ from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
-from mmcil.datasets import caption_file
 from mmcil.datasets.annotations.folder import read_class_folders
-from mmcil.datasets.catalog import Catalog, Video
-from mmcil.datasets.copies import copy_faults, find_copies
-from mmcil.datasets.data_root import read_classes, read_videos, video_folder
-from mmcil.datasets.feature_store import FeatureStore
-from mmcil.datasets.prepare_labels import labelled_catalog
-from mmcil.datasets.probe import probe
-from mmcil.datasets.splitting import Shares
-from mmcil.datasets.video_folder import VideoFolder
+from mmcil.datasets.formats import caption_file
+from mmcil.datasets.formats.catalog import Catalog, Video
+from mmcil.datasets.formats.data_root import read_classes, read_videos, video_folder
+from mmcil.datasets.formats.feature_store import FeatureStore
+from mmcil.datasets.preparation.copies import copy_faults, find_copies
+from mmcil.datasets.preparation.labels import labelled_catalog
+from mmcil.datasets.preparation.splits import Shares
+from mmcil.datasets.preparation.video_folder import VideoFolder
+from mmcil.datasets.video.probe import probe
 from mmcil.errors import UserError, require_count, some
 from mmcil.runtime.console import show, track
 from mmcil.runtime.links import require_no_dead_link

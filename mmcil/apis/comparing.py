@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import mmcil.plugins  # noqa: F401
-from mmcil.datasets.splitting import source_by_name
-from mmcil.engine.checkpoint import load_checkpoint
-from mmcil.engine.stored_config import scoring_config
+from mmcil.datasets.preparation.splits import source_by_name
+from mmcil.engine.checkpoints.format import load_checkpoint
+from mmcil.engine.checkpoints.stored_config import scoring_config
 from mmcil.errors import UserError
 from mmcil.evaluation.bootstrap import Interval, paired_interval
 from mmcil.registry import METRICS

@@ -9,10 +9,9 @@ from mmengine.dist import barrier
 
 from mmcil.apis.extraction import extract
 from mmcil.apis.training import train
-from mmcil.datasets.generated import generate_videos
-from mmcil.datasets.generated_captions import generate_captioned_videos
-from mmcil.datasets.prepare import prepare
-from mmcil.datasets.text_files import read_json
+from mmcil.datasets.formats.text_files import read_json
+from mmcil.datasets.preparation.generated import generate_captioned_videos, generate_videos
+from mmcil.datasets.preparation.prepare import prepare
 from mmcil.evaluation.results import StepResult
 from mmcil.runtime.console import show
 from mmcil.runtime.ranks import join_group, on_main_rank

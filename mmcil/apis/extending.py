@@ -9,16 +9,15 @@ import mmcil.plugins  # noqa: F401
 from mmcil.apis.extraction import extract
 from mmcil.apis.training import run_config
 from mmcil.config_files import override_stored
-from mmcil.datasets import caption_file
-from mmcil.datasets.class_names import unnumbered_aliases
-from mmcil.datasets.data_root import read_classes
-from mmcil.datasets.rerooting import move_to_root
-from mmcil.engine import extension_checks
-from mmcil.engine.held_out import earlier_data
-from mmcil.engine.run_config import absolute
-from mmcil.engine.stored_config import training_config
-from mmcil.engine.trained import Trained
+from mmcil.datasets.formats import caption_file
+from mmcil.datasets.formats.class_names import unnumbered_aliases
+from mmcil.datasets.formats.data_root import read_classes
+from mmcil.datasets.locations import absolute, earlier_data, move_to_extension
+from mmcil.engine.checkpoints.stored_config import training_config
+from mmcil.engine.checkpoints.trained_model import Trained
+from mmcil.engine.checks import extension as extension_checks
 from mmcil.errors import UserError
+from mmcil.inference.extractors import reads_features, stored_extractors
 from mmcil.runtime.console import show
 
 
@@ -51,13 +50,13 @@ def extend(
     trained.require_finished()
     extension_checks.require_own_folder(trained, Path(work_dir), resume)
     known, given = trained.tasks[-1].seen_classes, read_classes(root)
-    aliases = {} if trained.reads_features else unnumbered_aliases(known, given)
+    aliases = {} if reads_features(trained) else unnumbered_aliases(known, given)
     for name, known_name in aliases.items():
         show(f'The videos of {name!r} go to the known class {known_name!r}.')
     extension_checks.warn_of_second_outputs(known, [aliases.get(name, name) for name in given])
-    if trained.reads_features != (root / caption_file.NAME).exists():
+    if reads_features(trained) != (root / caption_file.NAME).exists():
         does, suits = (
-            ('captions', 'classifies') if trained.reads_features else ('classifies', 'captions')
+            ('captions', 'classifies') if reads_features(trained) else ('classifies', 'captions')
         )
         raise UserError(
             f'{trained.path} {does} videos, and {root} is data for a model that {suits}.'
@@ -78,17 +77,7 @@ def _extension_config(
     cfg.scenario = dict(type='mmcil.Extension', earlier=trained.checkpoint['tasks'])
     cfg.train_cfg.extends = str(trained.path)
     cfg.train_cfg.pop('base_from', None)
-    cfg.pop('class_names', None)
-    if trained.reads_features:
-        cfg.extractors = trained.extractors(trust)
-    move_to_root(cfg, str(root))
-    for split in ('train', 'val', 'test'):
-        if loader := cfg.get(f'{split}_dataloader'):
-            # These would lead back to the old data.
-            loader.dataset.pop('data_root', None)
-            loader.dataset.pop('domains', None)
-            loader.dataset.pop('aliases', None)
-            if aliases:
-                loader.dataset.aliases = [list(pair) for pair in aliases.items()]
-            loader.dataset.ann_file = f'{split}.txt'
+    if reads_features(trained):
+        cfg.extractors = stored_extractors(trained, trust)
+    move_to_extension(cfg, str(root), aliases)
     return cfg

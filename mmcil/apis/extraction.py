@@ -8,9 +8,9 @@ from mmengine.registry import DefaultScope
 
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import import_custom_modules, load_config
+from mmcil.datasets.locations import absolute
 from mmcil.datasets.video.reader_choice import require_pyav
-from mmcil.engine.loading import Loaders
-from mmcil.engine.run_config import absolute
+from mmcil.engine.data.loaders import Loaders
 from mmcil.errors import UserError, config_key
 from mmcil.extraction.writing import extract_stream
 from mmcil.runtime.console import show

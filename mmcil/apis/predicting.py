@@ -7,12 +7,13 @@ from mmengine.registry import DefaultScope
 
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import override_stored
+from mmcil.datasets.preparation.video_folder import VideoFolder
 from mmcil.datasets.video.reader_choice import require_pyav
-from mmcil.datasets.video_folder import VideoFolder
-from mmcil.engine.prediction import Prediction, caption_videos, classify_videos
-from mmcil.engine.stored_config import scoring_config
-from mmcil.engine.trained import Trained
+from mmcil.engine.checkpoints.stored_config import scoring_config
+from mmcil.engine.checkpoints.trained_model import Trained
 from mmcil.errors import UserError, require_choice, require_count, some
+from mmcil.inference.extractors import reads_features, stored_extractors
+from mmcil.inference.prediction import Prediction, caption_videos, classify_videos
 from mmcil.runtime.console import show
 from mmcil.runtime.links import require_no_dead_link
 from mmcil.runtime.ranks import join_group, on_main_rank
@@ -52,16 +53,16 @@ def predict(
     if by == 'nme':
         trained.require_finished()
     cfg = scoring_config(trained.config, trust)
-    if trained.reads_features:
+    if reads_features(trained):
         if by != 'head':
             raise UserError(f'{trained.path} captions videos, so it has no class means.')
-        cfg.extractors = trained.extractors(trust)
+        cfg.extractors = stored_extractors(trained, trust)
     override_stored(cfg, cfg_options)
     require_pyav(cfg)
 
     with DefaultScope.overwrite_default_scope('mmaction'):
         model = trained.build_model(cfg)
-        if trained.reads_features:
+        if reads_features(trained):
             outcomes = caption_videos(model, cfg, files)
         else:
             outcomes = classify_videos(model, cfg, files, trained.tasks[-1].seen_classes, by, top)

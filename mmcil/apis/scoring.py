@@ -7,12 +7,11 @@ from mmengine.registry import DefaultScope
 
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import import_custom_modules, load_config, override_stored
-from mmcil.datasets.rerooting import move_to_root
+from mmcil.datasets.locations import absolute, move_to_root
 from mmcil.datasets.video.reader_choice import apply_reader
-from mmcil.engine.run_config import absolute
+from mmcil.engine.checkpoints.stored_config import scoring_config, split_of, vetted
+from mmcil.engine.checkpoints.trained_model import Trained
 from mmcil.engine.scorer import Scorer
-from mmcil.engine.stored_config import scoring_config, split_of, vetted
-from mmcil.engine.trained import Trained
 from mmcil.errors import UserError
 from mmcil.evaluation.results import Scores
 from mmcil.runtime.ranks import join_group

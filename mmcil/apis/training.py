@@ -7,7 +7,7 @@ from mmengine.config import Config
 
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import apply_options, config_name, import_custom_modules, load_config
-from mmcil.datasets.rerooting import move_to_root
+from mmcil.datasets.locations import move_to_root
 from mmcil.errors import UserError
 from mmcil.registry import RUNNERS
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from mmengine.dataset import BaseDataset
 
-from mmcil.datasets import caption_file
-from mmcil.datasets.data_root import read_classes, read_videos
-from mmcil.datasets.feature_store import FeatureStore
+from mmcil.datasets.formats import caption_file
+from mmcil.datasets.formats.data_root import read_classes, read_videos
+from mmcil.datasets.formats.feature_store import FeatureStore
 from mmcil.errors import UserError, require_names, some
 from mmcil.registry import DATASETS
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from mmaction.datasets import BaseActionDataset, RawframeDataset, VideoDataset
 
-from mmcil.datasets.catalog import clean_path, distinct
-from mmcil.datasets.class_names import read_class_names
-from mmcil.datasets.text_files import is_label, read_lines
+from mmcil.datasets.formats.catalog import clean_path, distinct
+from mmcil.datasets.formats.class_names import read_class_names
+from mmcil.datasets.formats.text_files import is_label, read_lines
 from mmcil.errors import UserError, require_names
 from mmcil.registry import DATASETS
 

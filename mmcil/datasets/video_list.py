@@ -4,7 +4,7 @@ from typing import Any
 
 from mmengine.dataset import BaseDataset
 
-from mmcil.datasets.data_root import read_classes, read_videos, video_folder
+from mmcil.datasets.formats.data_root import read_classes, read_videos, video_folder
 from mmcil.registry import DATASETS
 
 

@@ -8,8 +8,8 @@ from mmengine.model import BaseModel
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch.utils.data import DataLoader
 
-from mmcil.engine import mid_epoch
-from mmcil.engine.mid_epoch import MidEpoch
+from mmcil.engine.checkpoints import mid_epoch
+from mmcil.engine.checkpoints.mid_epoch import MidEpoch
 from mmcil.engine.objective import Objective
 from mmcil.errors import UserError
 from mmcil.runtime.console import annotate, track

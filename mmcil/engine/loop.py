@@ -1,24 +1,26 @@
 """The life of a task."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from time import perf_counter
 from typing import Any
 
 from mmengine.model import BaseModel
 from mmengine.runner import Runner
 
-from mmcil.engine.checkpoint import Checkpoint
+from mmcil.engine.checkpoints.format import Checkpoint
+from mmcil.engine.checkpoints.mid_epoch import MidEpoch, iterations_done
+from mmcil.engine.checkpoints.recorder import Recorder
+from mmcil.engine.checkpoints.resuming import Origin
+from mmcil.engine.checks.lists import marks_of, require_same_lists
+from mmcil.engine.data.training_videos import TrainingData
 from mmcil.engine.epoch_loop import EpochLoop
-from mmcil.engine.list_changes import marks_of, require_same_lists
 from mmcil.engine.method import Method
-from mmcil.engine.mid_epoch import MidEpoch, iterations_done
 from mmcil.engine.objective import Objective
 from mmcil.engine.optimization import Schedule
-from mmcil.engine.origin import Origin
-from mmcil.engine.recorder import Recorder
 from mmcil.engine.runner import IncrementalRunner
 from mmcil.engine.scorer import Evaluation, Scorer
-from mmcil.engine.stopwatch import Stopwatch
-from mmcil.engine.training_data import TrainingData
 from mmcil.errors import UserError, config_key, require_count, some
 from mmcil.evaluation.results import StepResult, current_setup, scalars_of
 from mmcil.models.weights import load_weights
@@ -26,7 +28,7 @@ from mmcil.registry import LOOPS, SCENARIOS, build_part
 from mmcil.runtime.console import announce
 from mmcil.runtime.seeding import reseed
 from mmcil.runtime.termination import postponed_termination
-from mmcil.scenarios import Scenario
+from mmcil.scenarios.base import Scenario
 from mmcil.structures import Task, TaskContext
 from mmcil.visualization.tables import steps_table
 
@@ -251,3 +253,19 @@ class TaskIncrementalLoop(EpochLoop):
 
     def _seen(self, task: Task) -> list[Task]:
         return self.tasks[: task.index + 1]
+
+
+class Stopwatch:
+    """Adds up the seconds of a task's phases."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def __call__(self, phase: str) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self.seconds[phase] += perf_counter() - start
+
+    def rounded(self) -> dict[str, float]:
+        return {phase: round(seconds, 2) for phase, seconds in self.seconds.items()}

@@ -7,12 +7,12 @@ from mmengine.config import Config
 from mmengine.registry import Registry
 from torch import nn
 
-from mmcil.distillers import Distiller
+from mmcil.distillers.base import Distiller
 from mmcil.errors import UserError, config_key
-from mmcil.memory import MemoryBuffer
+from mmcil.memory.base import MemoryBuffer
 from mmcil.models.layer_outputs import require_layers
 from mmcil.registry import DISTILLERS, MEMORY_BUFFERS, PARAMETER_SELECTORS, build_part
-from mmcil.selectors import ParameterSelector
+from mmcil.selectors.base import ParameterSelector
 from mmcil.structures import Part, Task, TaskAware
 
 

@@ -6,7 +6,7 @@ import torch
 from mmengine.model import BaseModel
 from torch import Tensor, nn
 
-from mmcil.distillers import Distiller
+from mmcil.distillers.base import Distiller
 from mmcil.engine.teacher import Teacher
 from mmcil.models.layer_outputs import read_layers
 from mmcil.runtime.precision import Precision

@@ -8,13 +8,13 @@ from copy import deepcopy
 from typing import Any
 
 from mmaction.registry import OPTIMIZERS, PARAM_SCHEDULERS
+from mmengine.config import ConfigDict
 from mmengine.optim import OptimWrapper, _ParamScheduler
 from mmengine.runner import Runner
 from torch import nn
 
-from mmcil.engine.checkpoint import Progress
-from mmcil.engine.mid_epoch import iterations_done
-from mmcil.engine.tsm_policy import restate_tsm_policy
+from mmcil.engine.checkpoints.format import Progress
+from mmcil.engine.checkpoints.mid_epoch import iterations_done
 from mmcil.errors import UserError, config_key, require_amount, require_count, some
 from mmcil.runtime.precision import Precision
 from mmcil.structures import Task
@@ -151,3 +151,23 @@ def _require_each_parameter_once(model: nn.Module, wrapper: OptimWrapper) -> Non
             f'its constructor leaves out or repeats {some(wrong)}. '
             'Remove `constructor`, and set rates in `paramwise_cfg`.'
         )
+
+
+def restate_tsm_policy(optim_wrapper: ConfigDict) -> None:
+    """MMAction2's ``TSMOptimWrapperConstructor`` knows no growing layer, and stops at our heads.
+
+    So the default constructor takes its place, with the same rates and decay.
+    """
+    if not str(optim_wrapper.get('constructor')).endswith('TSMOptimWrapperConstructor'):
+        return
+    del optim_wrapper['constructor']
+    head = {
+        'fc_cls.weight': dict(lr_mult=5),
+        'fc_cls.bias': dict(lr_mult=10, decay_mult=0),
+    }
+    optim_wrapper.paramwise_cfg = dict(
+        bias_lr_mult=2,
+        bias_decay_mult=0,
+        norm_decay_mult=0,
+        custom_keys=head if optim_wrapper.paramwise_cfg['fc_lr5'] else {},
+    )

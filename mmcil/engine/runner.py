@@ -13,7 +13,7 @@ from mmengine.runner import Runner
 from torch import nn
 
 from mmcil.config_files import config_name
-from mmcil.engine.run_config import resolve_config
+from mmcil.engine.checks.run_config import resolve_config
 from mmcil.errors import config_key
 from mmcil.registry import RUNNERS
 from mmcil.runtime.console import announce, warn

@@ -7,13 +7,13 @@ import torch
 from mmengine.config import Config
 from mmengine.model import BaseModel
 
-from mmcil.engine.checkpoint import Checkpoint
-from mmcil.engine.decord_check import require_decord_can_read
-from mmcil.engine.dry_run import dry_run
-from mmcil.engine.held_out import HeldOut
-from mmcil.engine.loading import Loaders
+from mmcil.engine.checkpoints.format import Checkpoint
+from mmcil.engine.checks.decord import require_decord_can_read
+from mmcil.engine.checks.dry_run import dry_run
+from mmcil.engine.data.held_out_videos import HeldOut
+from mmcil.engine.data.loaders import Loaders
 from mmcil.errors import config_key
-from mmcil.evaluation import TaskMetric
+from mmcil.evaluation.base import TaskMetric
 from mmcil.evaluation.results import Scores
 from mmcil.registry import METRICS
 from mmcil.runtime.ranks import on_main_rank

@@ -8,7 +8,7 @@ import torch
 from mmengine.model import BaseModel
 from torch import Tensor
 
-from mmcil.distillers import Distiller
+from mmcil.distillers.base import Distiller
 from mmcil.models.layer_outputs import read_layers
 from mmcil.runtime.precision import Precision
 from mmcil.structures import Batch, Sample

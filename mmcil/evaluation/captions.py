@@ -6,7 +6,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from mmcil.datasets.caption_text import clean_caption, split_words, without_accents
+from mmcil.datasets.formats.caption_text import clean_caption, split_words, without_accents
 from mmcil.errors import UserError, require_choice
 from mmcil.evaluation.base import TaskMetric
 from mmcil.evaluation.java_scorers import meteor_score, ptb_tokenize, require_java

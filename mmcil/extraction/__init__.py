@@ -1,5 +1,10 @@
 """Turns videos into the features that a captioner reads."""
 
-from mmcil.extraction.base import Extractor
+import mmcil.compat  # noqa: F401  # isort: skip
 
-__all__ = ['Extractor']
+from mmcil.extraction.base import Extractor
+from mmcil.extraction.clips import ClipExtractor
+from mmcil.extraction.frames import FrameExtractor
+from mmcil.extraction.xclip import XCLIPExtractor
+
+__all__ = ['ClipExtractor', 'Extractor', 'FrameExtractor', 'XCLIPExtractor']

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mmcil.datasets.caption_file import read_captions
-from mmcil.datasets.data_root import video_folder
-from mmcil.datasets.feature_store import FeatureStore
+from mmcil.datasets.formats.caption_file import read_captions
+from mmcil.datasets.formats.data_root import video_folder
+from mmcil.datasets.formats.feature_store import FeatureStore
 from mmcil.datasets.video_list import video_info
 from mmcil.errors import UserError, some
 from mmcil.extraction.stream import Stream

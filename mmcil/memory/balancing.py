@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mmcil.errors import UserError, require_amount, require_choice, require_count
-from mmcil.models.heads import IncrementalHead
+from mmcil.models.heads.base import IncrementalHead
 from mmcil.runtime.ranks import copy_from_main_rank
 
 

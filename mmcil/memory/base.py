@@ -10,8 +10,8 @@ from torch import Tensor
 
 from mmcil.errors import UserError
 from mmcil.memory.codecs import Codec, RawCodec
+from mmcil.memory.condensers.frozen_recognizer import FrozenRecognizer
 from mmcil.memory.fidelity import as_stored
-from mmcil.memory.frozen_recognizer import FrozenRecognizer
 from mmcil.structures import Part, Sample, TaskContext
 
 

@@ -1,3 +1,29 @@
-"""Backbones and growing heads for MMAction2's stock recognizers."""
+"""Backbones, growing heads and losses for MMAction2's recognizers, and a captioner."""
 
-import mmcil.compat  # noqa: F401
+import mmcil.compat  # noqa: F401  # isort: skip
+
+from mmcil.models.backbones.resnet_3d import ResNet3D
+from mmcil.models.backbones.resnet_tsm import ResNetTSM
+from mmcil.models.backbones.timm_frames import TimmFrames
+from mmcil.models.captioning.sgn import SGNCaptioner
+from mmcil.models.heads.base import IncrementalHead
+from mmcil.models.heads.cosine import CosineHead
+from mmcil.models.heads.distance import DistanceHead
+from mmcil.models.heads.linear import LinearHead
+from mmcil.models.heads.multi_proxy import MultiProxyHead
+from mmcil.models.losses.nca import NCALoss
+from mmcil.models.losses.sigmoid import SigmoidLoss
+
+__all__ = [
+    'CosineHead',
+    'DistanceHead',
+    'IncrementalHead',
+    'LinearHead',
+    'MultiProxyHead',
+    'NCALoss',
+    'ResNet3D',
+    'ResNetTSM',
+    'SGNCaptioner',
+    'SigmoidLoss',
+    'TimmFrames',
+]

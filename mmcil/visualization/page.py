@@ -6,7 +6,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from mmcil.memory.previews import read_previews
+from mmcil.memory.exemplars.previews import read_previews
 from mmcil.visualization import details, plots
 from mmcil.visualization.groups import Group
 from mmcil.visualization.preview_pictures import result_pictures, source_pictures

@@ -7,7 +7,7 @@ import matplotlib
 import numpy as np
 from PIL import Image
 
-from mmcil.memory.previews import Preview
+from mmcil.memory.exemplars.previews import Preview
 
 
 class Picture(NamedTuple):

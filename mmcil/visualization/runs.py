@@ -6,7 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from mmcil.datasets.text_files import read_json
+from mmcil.datasets.formats.text_files import read_json
 from mmcil.errors import UserError
 from mmcil.evaluation.results import FORMAT_VERSION, StepResult, summarize
 from mmcil.runtime.run_folder import RunFolder

@@ -7,7 +7,7 @@ import pytest
 
 from mmcil.apis import check
 from mmcil.cli.main import main
-from mmcil.datasets import probe
+from mmcil.datasets.video import probe
 from mmcil.errors import UserError
 from mmcil.runtime import stalls
 from tests.support.runs import files, train_tiny

@@ -7,9 +7,14 @@ import torch
 
 from mmcil.apis import UserError, extend, extract, report, score, train
 from mmcil.config_files import load_config
-from mmcil.datasets.generated import CLASSES, LOOKS, generate_videos, write_video
-from mmcil.datasets.generated_captions import generate_captioned_videos
-from mmcil.datasets.prepare import prepare
+from mmcil.datasets.preparation.generated import (
+    CLASSES,
+    LOOKS,
+    generate_captioned_videos,
+    generate_videos,
+    write_video,
+)
+from mmcil.datasets.preparation.prepare import prepare
 from tests.support.captioning import TINY_CAPTIONING, train_captioner, write_random_features
 from tests.support.extending import delete_listed, root_of
 from tests.support.plugins import Stopped, Watch

@@ -7,8 +7,8 @@ from mmaction.datasets.transforms import DecordInit
 from mmengine.dataset import Compose
 
 from mmcil.config_files import load_config
-from mmcil.datasets.frame_cache import FrameCache
-from mmcil.datasets.generated import CLASSES, write_video
+from mmcil.datasets.preparation.generated import CLASSES, write_video
+from mmcil.datasets.video.frame_cache import FrameCache
 from mmcil.errors import UserError
 from mmcil.runtime.seeding import seeded
 

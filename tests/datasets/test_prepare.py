@@ -3,9 +3,9 @@ import unicodedata
 
 import pytest
 
-from mmcil.datasets import text_files
-from mmcil.datasets.data_root import read_classes, read_videos
-from mmcil.datasets.prepare import prepare
+from mmcil.datasets.formats import text_files
+from mmcil.datasets.formats.data_root import read_classes, read_videos
+from mmcil.datasets.preparation.prepare import prepare
 from mmcil.errors import UserError
 from tests.support.runs import files
 

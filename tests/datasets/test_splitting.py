@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmcil.datasets.catalog import Video
-from mmcil.datasets.splitting import hold_out
+from mmcil.datasets.formats.catalog import Video
+from mmcil.datasets.preparation.splits import hold_out
 
 
 def videos_of(name, label, count):

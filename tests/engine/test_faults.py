@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import tests.support.signals  # noqa: F401
-from mmcil.datasets.ordered_decode import OrderedDecode
+from mmcil.datasets.transforms.ordered_decode import OrderedDecode
 from mmcil.errors import UserError
 from tests.support.captioning import TINY_CAPTIONING
 from tests.support.forking import run_forked
@@ -27,8 +27,8 @@ COMMON = dict(
 PHASES = dict(
     framemaker=dict(
         COMMON,
-        condensing=dict(target='mmcil.memory.draft_fitting._Adam.step', number=11),
-        storing=dict(target='mmcil.memory.shards.ShardWriter.write', number=2),
+        condensing=dict(target='mmcil.memory.condensers.optimizer._Adam.step', number=11),
+        storing=dict(target='mmcil.memory.exemplars.shards.ShardWriter.write', number=2),
     ),
     mcf_vc=dict(COMMON, fisher=dict(target='mmcil.models.fisher.can_batch', number=2)),
 )

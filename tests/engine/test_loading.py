@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mmengine.structures import BaseDataElement
 
-from mmcil.engine import loading
-from mmcil.engine.loading import EpochSampler, Loaders
+from mmcil.engine.data import loaders
+from mmcil.engine.data.loaders import EpochSampler, Loaders
 from mmcil.runtime import ranks
 from mmcil.structures import Sample
 
@@ -31,7 +31,7 @@ def draws(loader, key):
 def test_ranks_get_equally_many_samples_and_together_all(count, world_size):
     shares = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loading, 'get_world_size', lambda: world_size)
+        patch.setattr(loaders, 'get_world_size', lambda: world_size)
         for rank in range(world_size):
             patch.setattr(ranks, 'get_dist_info', lambda rank=rank: (rank, world_size))
             shares.append([index for index, _ in EpochSampler(samples(count))])

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from mmcil.engine import recorder
+from mmcil.engine.checkpoints import recorder
 from mmcil.engine.scorer import Scorer
 from mmcil.errors import UserError
-from mmcil.memory.shards import ShardWriter
+from mmcil.memory.exemplars.shards import ShardWriter
 from mmcil.models.heads.cosine import CosineHead
 from mmcil.models.nearest_mean import NearestMean
 from tests.support.launching import run

@@ -4,7 +4,7 @@ from mmaction.structures import ActionDataSample
 from mmengine.dataset import pseudo_collate
 
 from mmcil.distillers.pod import PODDistiller
-from mmcil.engine.loading import Loaders
+from mmcil.engine.data.loaders import Loaders
 from mmcil.engine.teacher import Teacher
 from mmcil.runtime.precision import Precision
 from mmcil.structures import Sample

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from mmcil.engine import transport
-from mmcil.engine.loading import Loaders
-from mmcil.memory.replay import ReplayPipeline
+from mmcil.engine.data.loaders import Loaders
+from mmcil.memory.exemplars.replay import ReplayPipeline
 from mmcil.structures import Sample
 
 
@@ -14,7 +13,7 @@ from mmcil.structures import Sample
 def test_an_exemplar_reaches_the_device_as_one_uint8_frame(
     device, format_shape, workers, monkeypatch
 ):
-    monkeypatch.setattr(transport, 'get_device', lambda: device)
+    monkeypatch.setattr('mmcil.engine.data.loaders.get_device', lambda: device)
     frames = np.random.default_rng(0).integers(0, 256, (8, 4, 5, 3), dtype=np.uint8)
     replay = ReplayPipeline(None, format_shape)
     samples = [

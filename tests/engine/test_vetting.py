@@ -6,8 +6,8 @@ from mmengine.registry import Registry
 
 from mmcil import registry
 from mmcil.config_files import load_config, shipped_names
-from mmcil.engine.reviewed_types import OWN
-from mmcil.engine.stored_config import training_config, vetted
+from mmcil.engine.checkpoints.reviewed_types import OWN
+from mmcil.engine.checkpoints.stored_config import training_config, vetted
 from mmcil.errors import UserError
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from mmcil.datasets.caption_text import clean_caption, split_words
+from mmcil.datasets.formats.caption_text import clean_caption, split_words
 from mmcil.errors import UserError
 from mmcil.evaluation import java_scorers
 from mmcil.evaluation.captions import CaptionMetrics

@@ -10,8 +10,8 @@ from PIL import Image
 
 from mmcil.apis import UserError, extract
 from mmcil.cli.main import main
-from mmcil.datasets.caption_transforms import LoadFeatures
-from mmcil.datasets.feature_store import FeatureStore
+from mmcil.datasets.formats.feature_store import FeatureStore
+from mmcil.datasets.transforms.captions import LoadFeatures
 from mmcil.extraction.clips import ClipExtractor
 from mmcil.registry import MODELS
 from tests.support.captioning import TINY_CAPTIONING

@@ -11,7 +11,7 @@ from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 
 from mmcil.apis import UserError, extend, predict, score, train
-from mmcil.engine.tsm_policy import restate_tsm_policy
+from mmcil.engine.optimization import restate_tsm_policy
 from mmcil.registry import MODELS
 from mmcil.runtime.tensor_files import read_weights
 from tests.support import stock

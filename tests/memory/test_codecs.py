@@ -12,9 +12,9 @@ from mmcil.memory import FrozenRecognizer, SourceClip
 from mmcil.memory.codecs import RawCodec, codec_named
 from mmcil.memory.codecs.pictures import JPEGCodec, WebPCodec
 from mmcil.memory.codecs.scaled import ScaledCodec
-from mmcil.memory.exemplar_buffer import ExemplarBuffer
+from mmcil.memory.condensers.frame_condenser import FrameCondenser
+from mmcil.memory.exemplars.buffer import ExemplarBuffer
 from mmcil.memory.fidelity import as_stored, feature_errors
-from mmcil.memory.frame_condenser import FrameCondenser
 from mmcil.runtime.precision import Precision
 from mmcil.structures import Task
 from tests.support.models import context_of, random_clips, tiny_model

@@ -6,10 +6,10 @@ import torch
 
 from mmcil.errors import UserError
 from mmcil.memory import FrozenRecognizer, SourceClip
-from mmcil.memory.condensing_loss import CondensingLoss
+from mmcil.memory.condensers.draft import FrameDraft
+from mmcil.memory.condensers.frame_condenser import FrameCondenser
+from mmcil.memory.condensers.loss import CondensingLoss
 from mmcil.memory.fidelity import feature_errors, to_pixels
-from mmcil.memory.frame_condenser import FrameCondenser
-from mmcil.memory.frame_draft import FrameDraft
 from mmcil.runtime.precision import Precision
 from tests.support.models import random_clips, tiny_model
 from tests.support.runs import assert_equal_weights, checkpoint, results, train_tiny

@@ -3,9 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
-from mmcil.memory.herding import Herding
-from mmcil.memory.nearest_to_mean import NearestToMean
-from mmcil.memory.random_sampling import RandomSampling
+from mmcil.memory.samplers import Herding, NearestToMean, RandomSampling
 
 
 @given(st.integers(3, 20), st.integers(0, 99))

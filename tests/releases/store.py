@@ -13,9 +13,13 @@ from unittest.mock import patch
 from mmcil import __version__
 from mmcil.apis import extract, predict, train
 from mmcil.config_files import load_config
-from mmcil.datasets.generated import CLASSES, LOOKS, generate_videos
-from mmcil.datasets.generated_captions import generate_captioned_videos
-from mmcil.datasets.prepare import prepare
+from mmcil.datasets.preparation.generated import (
+    CLASSES,
+    LOOKS,
+    generate_captioned_videos,
+    generate_videos,
+)
+from mmcil.datasets.preparation.prepare import prepare
 from mmcil.engine.epoch_loop import EpochLoop
 
 # Runs record where their data was.

@@ -5,9 +5,9 @@ import torch
 from mmengine.structures import BaseDataElement
 
 from mmcil.apis import train
-from mmcil.datasets.caption_file import read_captions
-from mmcil.datasets.feature_store import FeatureStore
-from mmcil.engine.loading import Loaders
+from mmcil.datasets.formats.caption_file import read_captions
+from mmcil.datasets.formats.feature_store import FeatureStore
+from mmcil.engine.data.loaders import Loaders
 from mmcil.models.captioning.sgn import SGNCaptioner
 from mmcil.runtime.precision import Precision
 from mmcil.structures import Sample, Task, TaskContext

@@ -2,7 +2,7 @@
 
 import shutil
 
-from mmcil.datasets.prepare import prepare
+from mmcil.datasets.preparation.prepare import prepare
 
 
 def root_of(videos, classes, folder):

@@ -3,7 +3,7 @@
 import torch
 from mmaction.structures import ActionDataSample
 
-from mmcil.engine.loading import Loaders
+from mmcil.engine.data.loaders import Loaders
 from mmcil.registry import MODELS
 from mmcil.runtime.precision import Precision
 from mmcil.structures import Sample, TaskContext

@@ -17,9 +17,9 @@ from torch.nn.functional import cross_entropy
 
 from mmcil.cli.options import add_cfg_options
 from mmcil.config_files import load_config
-from mmcil.datasets.catalog import Catalog, Clip, Video
-from mmcil.datasets.data_root import write_data_root
-from mmcil.datasets.feature_store import FeatureStore
+from mmcil.datasets.formats.catalog import Catalog, Clip, Video
+from mmcil.datasets.formats.data_root import write_data_root
+from mmcil.datasets.formats.feature_store import FeatureStore
 from mmcil.models.captioning.glossary import PAD
 from mmcil.models.captioning.phrases import sinusoids, suppress
 from mmcil.models.captioning.sgn import SGNCaptioner

@@ -12,10 +12,10 @@ from mmengine.device import get_device
 from mmengine.model import BaseModel
 
 from mmcil.apis import train
-from mmcil.datasets.data_root import read_classes
-from mmcil.datasets.prepare import prepare
+from mmcil.datasets.formats.data_root import read_classes
+from mmcil.datasets.preparation.prepare import prepare
 from mmcil.datasets.source import Source
-from mmcil.engine.checkpoint import load_checkpoint
+from mmcil.engine.checkpoints.format import load_checkpoint
 from mmcil.models.weights import load_weights
 from mmcil.registry import MODELS
 from mmcil.structures import Sample

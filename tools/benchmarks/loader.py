@@ -16,8 +16,8 @@ import torch
 from mmengine.dataset import Compose
 
 from mmcil.config_files import load_config
-from mmcil.datasets.frame_cache import FrameCache
-from mmcil.engine.loading import Loaders
+from mmcil.datasets.video.frame_cache import FrameCache
+from mmcil.engine.data.loaders import Loaders
 from mmcil.structures import Sample
 
 STOCK_PIPELINE = [

@@ -17,9 +17,9 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from mmcil.apis import train
 from mmcil.config_files import load_config
-from mmcil.datasets.catalog import Catalog, Video
-from mmcil.datasets.data_root import write_data_root
-from mmcil.datasets.generated import CLASSES, write_video
+from mmcil.datasets.formats.catalog import Catalog, Video
+from mmcil.datasets.formats.data_root import write_data_root
+from mmcil.datasets.preparation.generated import CLASSES, write_video
 from mmcil.registry import RUNNERS
 
 CONFIG = 'framemaker/tsm_tiny_demo'

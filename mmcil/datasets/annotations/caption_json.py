@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmcil.datasets.annotations.table_rows import Row
-from mmcil.datasets.text_files import read_json
+from mmcil.datasets.formats.text_files import read_json
 from mmcil.errors import UserError, some
 
 _CLIP_TIMES = re.compile(r'_\d{6}_\d{6}$')

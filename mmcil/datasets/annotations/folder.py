@@ -1,9 +1,9 @@
 """A folder of class folders, which is its own annotation."""
 
 from mmcil.datasets.annotations.folder_layout import CLASS, SPLIT, find_layout, parse_layout
-from mmcil.datasets.catalog import LabelledSet, LabelledVideo
-from mmcil.datasets.split_names import SPELLINGS, split_named
-from mmcil.datasets.video_folder import VideoFolder
+from mmcil.datasets.formats.catalog import LabelledSet, LabelledVideo
+from mmcil.datasets.formats.split_names import SPELLINGS, split_named
+from mmcil.datasets.preparation.video_folder import VideoFolder
 from mmcil.errors import UserError, some
 
 

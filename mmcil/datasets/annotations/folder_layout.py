@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from mmcil.datasets.split_names import split_named
+from mmcil.datasets.formats.split_names import split_named
 from mmcil.errors import UserError, some
 
 CLASS, SPLIT, ANY = 'CLASS', 'SPLIT', '*'

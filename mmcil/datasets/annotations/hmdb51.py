@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmcil.datasets.annotations.finding import find_all
-from mmcil.datasets.catalog import Catalog, Video
-from mmcil.datasets.text_files import read_lines
+from mmcil.datasets.formats.catalog import Catalog, Video
+from mmcil.datasets.formats.text_files import read_lines
 from mmcil.errors import UserError, some
 
 _UNUSED, _TRAIN, _TEST = 0, 1, 2

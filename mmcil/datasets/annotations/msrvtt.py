@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from mmcil.datasets.annotations.finding import find_all, find_one
-from mmcil.datasets.catalog import CaptionedVideo, CaptionSet, distinct
-from mmcil.datasets.text_files import read_json, read_lines, whole_number
+from mmcil.datasets.formats.catalog import CaptionedVideo, CaptionSet, distinct
+from mmcil.datasets.formats.text_files import read_json, read_lines, whole_number
 from mmcil.errors import UserError, some
 
 _CATEGORIES = (

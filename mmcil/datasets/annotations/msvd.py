@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mmcil.datasets.annotations.finding import find_files
-from mmcil.datasets.catalog import CaptionedVideo, CaptionSet, distinct
-from mmcil.datasets.split_names import split_of_file
-from mmcil.datasets.text_files import read_lines, read_table, whole_number
+from mmcil.datasets.formats.catalog import CaptionedVideo, CaptionSet, distinct
+from mmcil.datasets.formats.split_names import split_of_file
+from mmcil.datasets.formats.text_files import read_lines, read_table, whole_number
 from mmcil.errors import UserError, some
 
 _COLUMNS = (['VideoID'], ['Start'], ['End'], ['Description'])

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmcil.datasets.annotations.finding import find_all, find_one
-from mmcil.datasets.catalog import Catalog, Video
-from mmcil.datasets.text_files import is_label, read_json
+from mmcil.datasets.formats.catalog import Catalog, Video
+from mmcil.datasets.formats.text_files import is_label, read_json
 from mmcil.errors import UserError
 
 

@@ -9,16 +9,16 @@ from mmcil.datasets.annotations.caption_json import read_caption_json
 from mmcil.datasets.annotations.finding import find_files
 from mmcil.datasets.annotations.table_rows import Row, read_rows
 from mmcil.datasets.annotations.table_videos import find_video, folder_beside
-from mmcil.datasets.catalog import (
+from mmcil.datasets.formats.catalog import (
     CaptionedVideo,
     CaptionSet,
     LabelledSet,
     LabelledVideo,
     clean_path,
 )
-from mmcil.datasets.class_names import composed, sorted_classes
-from mmcil.datasets.split_names import split_of_file, with_test_split
-from mmcil.datasets.video_folder import VideoFolder, stem_of
+from mmcil.datasets.formats.class_names import composed, sorted_classes
+from mmcil.datasets.formats.split_names import split_of_file, with_test_split
+from mmcil.datasets.preparation.video_folder import VideoFolder, stem_of
 from mmcil.errors import UserError, some
 
 # The one class of captions that come without a label.

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mmcil.datasets.split_names import SPELLINGS, split_named
-from mmcil.datasets.text_files import Line, column_key, read_table, whole_number
+from mmcil.datasets.formats.split_names import SPELLINGS, split_named
+from mmcil.datasets.formats.text_files import Line, column_key, read_table, whole_number
 from mmcil.errors import UserError, some
 
 # For each role, its names. One of an earlier tuple goes before one of a later.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmcil.datasets.annotations.table_rows import Row
-from mmcil.datasets.catalog import clean_path
-from mmcil.datasets.video_folder import VideoFolder, stem_of
+from mmcil.datasets.formats.catalog import clean_path
+from mmcil.datasets.preparation.video_folder import VideoFolder, stem_of
 
 
 def folder_beside(table: Path, rows: Sequence[Row]) -> VideoFolder:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmcil.datasets.annotations.finding import find_one
-from mmcil.datasets.catalog import Catalog, Video, clean_path, distinct
-from mmcil.datasets.text_files import is_label, read_lines
+from mmcil.datasets.formats.catalog import Catalog, Video, clean_path, distinct
+from mmcil.datasets.formats.text_files import is_label, read_lines
 from mmcil.errors import did_you_mean
 
 

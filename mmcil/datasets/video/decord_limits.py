@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mmaction.datasets.transforms import DecordDecode, DecordInit
 
-from mmcil.datasets.ordered_decode import OrderedDecode, is_sought
+from mmcil.datasets.transforms.ordered_decode import OrderedDecode, is_sought
 from mmcil.datasets.video.reader import Structure, VideoReader
 from mmcil.runtime.video_files import is_unfinished_avi, open_video
 

@@ -6,7 +6,7 @@ import torch
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 
-from mmcil.datasets.caption_text import split_words
+from mmcil.datasets.formats.caption_text import split_words
 
 _FUNCTION_WORDS = frozenset(
     word

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from mmcil.datasets.caption_text import split_words
+from mmcil.datasets.formats.caption_text import split_words
 from mmcil.errors import UserError, require_choice, require_count
 
 PAD, START, END, UNKNOWN = range(4)

@@ -1,0 +1,1 @@
+"""From videos and annotations to a data root. Nothing here needs PyTorch."""

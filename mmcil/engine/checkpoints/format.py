@@ -1,0 +1,81 @@
+"""The checkpoint format: tensors and plain values, so that loading one runs no code."""
+
+from io import BytesIO
+from pathlib import Path
+from typing import Any, TypedDict, cast
+
+import torch
+from torch.serialization import get_unsafe_globals_in_checkpoint
+
+from mmcil.engine.checkpoints.mid_epoch import MidEpoch
+from mmcil.errors import UserError, some
+from mmcil.evaluation.results import StepResult
+from mmcil.runtime.atomic import atomic_file
+from mmcil.runtime.tensor_files import read_tensor_file
+
+FORMAT_VERSION = 2
+
+
+class Progress(TypedDict):
+    """How far the training of an unfinished task has come."""
+
+    epochs: int
+    mid_epoch: MidEpoch | None  # Where SIGTERM stopped the next one.
+    seconds: float
+    optimizer: dict[str, Any]
+    optimizer_type: str
+
+
+class Checkpoint(TypedDict):
+    format_version: int
+    config: dict[str, Any]
+    seed: int
+    tasks: list[list[str]]  # Each task's classes. As they first appear, they name the labels.
+    metainfo: dict[str, Any]  # The training data's, without its classes.
+    held_out: list[dict[str, int]]  # For each task, the size of each video that scores it.
+    trained_on: list[torch.Tensor | None]  # For each task, marks of its training videos' keys.
+    folder: str | None  # The run's, at the time. With it, data that moved along is found.
+    state_dict: dict[str, torch.Tensor]
+    parts: dict[str, Any]  # Each part's state, by its config key.
+    steps: list[StepResult]
+    epoch: int  # Counted over the whole run, as is `iter`.
+    iter: int
+    progress: Progress | None  # None once the last of `tasks` is finished.
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    # In memory first: writing to a file, PyTorch reports a full disk as an internal error.
+    content = BytesIO()
+    torch.save(checkpoint, content)
+    content.seek(0)
+    if foreign := get_unsafe_globals_in_checkpoint(content):
+        raise UserError(
+            f'{path} would not load again, because a part or a hook saves {some(foreign)}. '
+            'Save only tensors and plain Python values.'
+        )
+    with atomic_file(path) as file:
+        file.write(content.getbuffer())
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    checkpoint = as_checkpoint(read_tensor_file(path), path)
+    if checkpoint is None:
+        raise UserError(f'{path} is not an mmcil checkpoint.')
+    return checkpoint
+
+
+def as_checkpoint(content: object, path: Path) -> Checkpoint | None:
+    """``content`` if mmcil wrote it, and None if something else did."""
+    if not isinstance(content, dict) or 'format_version' not in content:
+        return None
+    if content['format_version'] == 1:
+        unknown = [None] * len(content.get('tasks', ()))
+        content = dict(content, format_version=2, trained_on=unknown, folder=None)
+    if content['format_version'] != FORMAT_VERSION:
+        raise UserError(
+            f'{path} has format version {content["format_version"]!r}, '
+            f'and this mmcil reads up to {FORMAT_VERSION}. Upgrade mmcil.'
+        )
+    if missing := Checkpoint.__required_keys__ - content.keys():
+        raise UserError(f'{path} is damaged: it lacks {some(sorted(missing))}.')
+    return cast(Checkpoint, content)

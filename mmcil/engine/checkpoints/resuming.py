@@ -1,0 +1,120 @@
+"""Where a run starts: from initial weights, a base task, an earlier run, or where it stopped."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+from mmengine.model import BaseModel
+
+from mmcil.engine.checkpoints.base_task import BaseTask, read_base_task
+from mmcil.engine.checkpoints.format import Checkpoint, load_checkpoint
+from mmcil.engine.checkpoints.stored_config import changed_keys, split_of, without_weights
+from mmcil.errors import UserError, some
+from mmcil.models.weights import load_weights
+from mmcil.runtime.console import warn
+from mmcil.runtime.ranks import copy_from_main_rank, on_main_rank
+from mmcil.runtime.run_folder import RunFolder
+from mmcil.scenarios.base import Scenario
+from mmcil.structures.task import Task, chain_tasks
+
+
+class Origin:
+    """What the work folder, ``--base-from`` and an extended run hold when a run starts.
+
+    Attributes:
+        committed: The checkpoint of the last finished task.
+        is_inherited: Whether that is the extended run's.
+        interrupted: The epoch checkpoint of the task after it.
+        base: A base task to take in place of training one.
+    """
+
+    def __init__(
+        self, folder: RunFolder, base_from: str | None, extends: str | None, classes: Sequence[str]
+    ) -> None:
+        self._folder = folder
+        self._classes = classes
+        own = folder.last_task_checkpoint()
+        self.is_inherited = own is None and extends is not None
+        self._last_task = own or (Path(extends) if extends else None)
+        self.committed = load_checkpoint(self._last_task) if self._last_task else None
+        self.finished_tasks = len(self.committed['tasks']) if self.committed else 0
+        self.interrupted: Checkpoint | None = None
+        if folder.epoch_checkpoint.exists():
+            checkpoint = load_checkpoint(folder.epoch_checkpoint)
+            if len(checkpoint['tasks']) == self.finished_tasks + 1:
+                self.interrupted = checkpoint
+        self.latest = self.interrupted or self.committed
+        self.base: BaseTask | None = None
+        if base_from is not None and self.latest is None:
+            self.base = read_base_task(Path(base_from), classes)
+        self._has_foreign_base = base_from is not None
+
+    def plan(self, scenario: Scenario) -> list[Task]:
+        """All the run's tasks. Those that it has begun must stay as they are."""
+        base = self.base.classes if self.base else None
+        if self.latest and self._has_foreign_base:
+            base = self.latest['tasks'][0]
+        tasks = chain_tasks(scenario.resolve(self._classes, base))
+        if self.base and base != self._own_base(scenario):
+            warn(f"the base classes are those of {self.base.path}, and not the scenario's.")
+        for index, stored in enumerate(self.latest['tasks'] if self.latest else []):
+            planned = list(tasks[index].own_classes) if index < len(tasks) else []
+            if planned != stored:
+                raise UserError(
+                    f'Cannot resume {self._folder.path} with other classes. Its task {index} is '
+                    f'{some(stored)}, and would now be {some(planned) or "gone"}. '
+                    'Use the `scenario`, data and --base-from that it started with.'
+                )
+        return tasks
+
+    def _own_base(self, scenario: Scenario) -> list[str] | None:
+        try:
+            return scenario.resolve(self._classes)[0]
+        except UserError:  # A base size that does not fit the data is overruled like any other.
+            return None
+
+    def require_same_run(self, config: dict[str, Any], seed: int, parts: Collection[str]) -> None:
+        """Settings such as paths and batch sizes may change on resuming, but not unseen."""
+        if self.base and self.base.model:
+            # Some settings, such as `last_relu`, change a model and none of its weights' shapes.
+            was, now = (dict(model=one) for one in (self.base.model, config['model']))
+            if changed := changed_keys(*map(without_weights, (was, now))):
+                warn(f'{self.base.path} was trained under other settings: {some(changed)}.')
+        if self.latest is None:
+            return
+        is_new = self.is_inherited and not self.interrupted
+        if set(parts) != set(self.latest['parts']):
+            raise UserError(
+                f'Cannot {"extend" if is_new else "resume"} with another method. '
+                f'The run has {sorted(self.latest["parts"])}, '
+                f'and the config {sorted(parts)}. To share a base task, use --base-from.'
+            )
+        if is_new:
+            return
+        stored = self.latest['config']
+        splits = split_of(stored), split_of(config)
+        for flag, old, new in (('--seed', self.latest['seed'], seed), ('--split', *splits)):
+            if old != new:
+                raise UserError(f'{self._folder.path} was started with {flag} {old}. Resume it so.')
+        if changed := changed_keys(stored, config):
+            warn(f'these settings differ from those that the run had so far: {some(changed)}.')
+
+    def inherit_files(self) -> None:
+        """Copy what the extended run's checkpoint relies on, so that this run stands alone."""
+        if self.is_inherited and (checkpoint := self._last_task):
+            on_main_rank(lambda: self._folder.inherit(checkpoint.parent, self.finished_tasks))
+
+    def initialize(self, model: BaseModel) -> None:
+        """Give ``model`` the weights that the next task starts from."""
+        if self.committed:
+            load_weights(model, self.committed['state_dict'], self._last_task)
+        elif self.base:
+            load_weights(model, self.base.weights, self.base.path)
+        else:
+            try:
+                # On every rank, because MMEngine's downloads wait for all of them.
+                model.init_weights()
+            except (KeyError, OSError, RuntimeError, UnpicklingError) as error:
+                raise UserError(f'The initial weights of `model` do not load: {error}') from error
+            copy_from_main_rank(model.state_dict().values())

@@ -1,0 +1,49 @@
+"""A finished task's checkpoint, as the commands that start from one read it."""
+
+from os import PathLike
+from pathlib import Path
+
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.model import BaseModel, revert_sync_batchnorm
+
+from mmcil.datasets.locations import relocated
+from mmcil.engine.checkpoints.format import load_checkpoint
+from mmcil.errors import UserError, config_key
+from mmcil.models.weights import load_weights
+from mmcil.registry import MODELS
+from mmcil.runtime.links import require_no_dead_link
+from mmcil.runtime.run_folder import RunFolder
+from mmcil.structures.task import chain_tasks
+
+
+class Trained:
+    """Reads a checkpoint, or a run's last.
+
+    Attributes:
+        path: The checkpoint's.
+        config: The stored config, which is not vetted yet.
+    """
+
+    def __init__(self, run: str | PathLike[str]) -> None:
+        path = Path(run).expanduser().absolute()
+        require_no_dead_link(path)
+        if not path.exists():
+            raise UserError(f'There is no file or folder {path}. Name a run, or its task_K.pth.')
+        self.path = RunFolder(path).require_task_checkpoint() if path.is_dir() else path
+        self.checkpoint = load_checkpoint(self.path)
+        self.config = relocated(
+            self.checkpoint['config'], self.checkpoint['folder'], self.path.parent
+        )
+        self.tasks = chain_tasks(self.checkpoint['tasks'])
+
+    def require_finished(self) -> None:
+        if self.checkpoint['progress'] is not None:
+            raise UserError(f'{self.path} is from the middle of a task. Name a task_K.pth.')
+
+    def build_model(self, cfg: Config) -> BaseModel:
+        """``cfg.model`` with the stored weights, in eval mode."""
+        with config_key('model'):
+            model = revert_sync_batchnorm(MODELS.build(cfg.model))
+        load_weights(model, self.checkpoint['state_dict'], self.path)
+        return model.to(get_device()).eval()

@@ -1,0 +1,1 @@
+"""All that stops a mistaken run before it trains."""

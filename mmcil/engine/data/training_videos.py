@@ -1,0 +1,91 @@
+"""The training videos of a run, handed out one task at a time."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.dataset import Compose
+from mmengine.model import BaseModel
+
+from mmcil.datasets.source import Source
+from mmcil.datasets.video.frame_cache import FrameCache
+from mmcil.engine.checks.decord import require_decord_can_read
+from mmcil.engine.checks.dry_run import dry_run
+from mmcil.engine.data import frame_cache
+from mmcil.engine.data.loaders import Loaders
+from mmcil.errors import config_key
+from mmcil.runtime.ranks import on_main_rank
+from mmcil.scenarios.base import Scenario
+from mmcil.structures import Sample, Task
+
+
+class TrainingData:
+    """``train_dataloader``'s videos, under its own pipeline or under the validation pipeline."""
+
+    def __init__(self, cfg: Config, scenario: Scenario) -> None:
+        self._scenario = scenario
+        with config_key('train_dataloader'):
+            self.loaders = Loaders(cfg.train_dataloader)
+            self._source = Source(cfg.train_dataloader.dataset, cfg)
+        with config_key('val_dataloader'):
+            # MMAction2's --no-validate removes the loader, and leaves its pipeline.
+            loader = cfg.get('val_dataloader')
+            self._plain = Compose(loader.dataset.pipeline if loader else cfg.val_pipeline)
+        self._augmenting, self._cache = self._source.pipeline, None
+        if cfg.get('frame_cache') is not None:
+            with config_key('frame_cache'):
+                if not isinstance(cfg.frame_cache, dict):
+                    raise TypeError('it takes settings, such as `frame_cache.quality=90`.')
+                folder = os.path.join(cfg.get('data_root') or cfg.work_dir, 'frame_cache')
+                self._cache = FrameCache(**{'folder': folder, **cfg.frame_cache})
+                self._augmenting = self._cache.serve(self._augmenting)
+
+    @property
+    def classes(self) -> list[str]:
+        return self._source.classes
+
+    @property
+    def metainfo(self) -> dict[str, Any]:
+        return self._source.metainfo
+
+    def places(self, tasks: Sequence[Task]) -> Iterator[str]:
+        own = (self._source.samples(task.own_classes, task.seen_classes) for task in tasks)
+        return map(self._source.place, chain.from_iterable(own))
+
+    def keys(self, task: Task) -> list[str]:
+        return [one.key for one in self._source.samples(task.own_classes, task.seen_classes)]
+
+    def augmented(self, task: Task) -> list[Sample]:
+        return self._samples(task, self._augmenting)
+
+    def plain(self, task: Task) -> list[Sample]:
+        return self._samples(task, self._plain)
+
+    def check(self, model: BaseModel, tasks: Sequence[Task]) -> None:
+        """Stop now if one of ``tasks`` could not be trained. Other videos may be gone."""
+        classes = dict.fromkeys(name for task in tasks for name in self._scenario.trains_on(task))
+        for name in classes:
+            self._source.require_any([name])
+        self._source.require_files(classes)
+        names = list(classes)
+        views = (self._augmenting, self._plain)
+        samples = [one for view in views for one in self._source.samples(names, names, view)]
+        require_decord_can_read(samples, self.loaders)
+        for task in tasks[:1]:
+            dry_run(model, self.augmented(task)[0], 'train_dataloader')
+            dry_run(model, self.plain(task)[0], 'val_dataloader')
+
+    def check_cache(self, tasks: Sequence[Task]) -> None:
+        """Stop now if the frames of ``tasks`` would not fit on the disk."""
+        if (cache := self._cache) is not None:
+            samples = [sample for task in tasks for sample in self.augmented(task)]
+            on_main_rank(lambda: frame_cache.require_room(cache, samples))
+
+    def fill_cache(self, task: Task) -> None:
+        if self._cache is not None:
+            frame_cache.fill(self._cache, self.augmented(task), self.loaders)
+
+    def _samples(self, task: Task, pipeline: Compose) -> list[Sample]:
+        return self._source.samples(self._scenario.trains_on(task), task.seen_classes, pipeline)

@@ -1,0 +1,1 @@
+"""FrameMaker's condenser, and the frozen model that any condenser is given."""

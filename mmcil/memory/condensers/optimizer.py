@@ -1,0 +1,134 @@
+"""Adam on the mixing weights and the prompts of drafts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from mmcil.errors import require_amount, require_choice, require_count
+from mmcil.memory.condensers.draft import FrameDraft
+from mmcil.memory.condensers.frozen_recognizer import FrozenRecognizer
+from mmcil.memory.condensers.loss import CondensingLoss
+from mmcil.memory.fidelity import as_stored, feature_errors
+from mmcil.runtime.console import advance, track
+from mmcil.runtime.ranks import sum_over_ranks
+
+# Steps between two looks at `target_error`. Nothing else makes the host wait for a GPU.
+_ROUND = 10
+
+
+@dataclass(frozen=True)
+class DraftFitting:
+    """The settings are those of ``FrameCondenser``."""
+
+    loss: CondensingLoss
+    iters: int
+    mix_iters: int
+    weight_lr: float
+    prompt_lr: float
+    momentum: float
+    lr_decay: str | None
+    batch_size: int
+    target_error: float | None
+
+    def __post_init__(self) -> None:
+        require_count('iters', self.iters, minimum=0)
+        require_count('mix_iters', self.mix_iters, minimum=0)
+        require_count('batch_size', self.batch_size)
+        require_choice('lr_decay', self.lr_decay, 'cosine', None)
+        for name in ('weight_lr', 'prompt_lr', 'momentum'):
+            require_amount(name, getattr(self, name))
+        require_amount('target_error', self.target_error or 0)
+        if self.momentum >= 1:
+            raise ValueError(f'`momentum` must be below 1, not {self.momentum!r}.')
+
+    def fit_each(self, drafts: Sequence[FrameDraft], model: FrozenRecognizer) -> None:
+        """Each draft has its own Adam, so drafts can come and go in a batch."""
+        learns_prompt = self.loss.reads_prompt and drafts[0].prompt.requires_grad
+        end = self.iters if learns_prompt else min(self.iters, self.mix_iters)
+        scaler = model.precision.grad_scaler()
+        waiting = (_Adam(self, [draft], [draft.prompt]) for draft in drafts)
+        batch: list[_Adam] = []
+        while batch := [*batch, *islice(waiting, self.batch_size - len(batch))]:
+            for _ in range(_ROUND):
+                if busy := [adam for adam in batch if adam.steps < end]:
+                    scaler.scale(
+                        self._noted_loss([adam.drafts[0] for adam in busy], model)
+                    ).backward()
+                    for adam in busy:
+                        adam.step(scaler)
+                    scaler.update()
+                    advance(len(busy) / (len(drafts) * end))
+            batch = self._not_good_enough([adam for adam in batch if adam.steps < end], model)
+        if learns_prompt and end and not drafts[0].codec.is_lossless:
+            with torch.no_grad():
+                for start in range(0, len(drafts), self.batch_size):
+                    self._noted_loss(drafts[start : start + self.batch_size], model)
+
+    def fit_together(
+        self, drafts: Sequence[FrameDraft], prompts: Sequence[Tensor], model: FrozenRecognizer
+    ) -> None:
+        """Each step follows the gradient of all ranks' drafts, so ``prompts`` stay equal on all."""
+        scaler, adam = model.precision.grad_scaler(), _Adam(self, drafts, prompts)
+        for _ in track(range(self.iters), self.iters, 'condensing'):
+            # Gives every prompt a gradient, also on a rank that has none of its drafts.
+            scaler.scale(0 * torch.stack(list(prompts)).sum()).backward()
+            for start in range(0, len(drafts), self.batch_size):
+                scaler.scale(self.loss(drafts[start : start + self.batch_size], model)).backward()
+            # Not a number where float16 overflowed, which makes all ranks skip the step alike.
+            zero = sum(0 * one.weights.grad.sum() for one in drafts if one.weights.grad is not None)
+            for prompt in prompts:
+                assert prompt.grad is not None
+                prompt.grad = sum_over_ranks(prompt.grad + zero)
+            adam.step(scaler)
+            scaler.update()
+
+    def _noted_loss(self, drafts: Sequence[FrameDraft], model: FrozenRecognizer) -> Tensor:
+        of_mixes, of_frames = self.loss.terms(drafts, model)
+        for draft, loss in zip(drafts, of_frames, strict=self.loss.reads_prompt):
+            draft.note(loss)
+        return of_mixes.sum() + of_frames.sum()
+
+    @torch.no_grad()
+    def _not_good_enough(self, batch: list['_Adam'], model: FrozenRecognizer) -> list['_Adam']:
+        if self.target_error is None or not batch:
+            return batch
+        drafts = [adam.drafts[0] for adam in batch]
+        stored = torch.stack([as_stored(draft.frame(), draft.codec) for draft in drafts])
+        features = model.features(stored, length=drafts[0].length)
+        errors = feature_errors(features, torch.stack([draft.target for draft in drafts])).tolist()
+        return [one for one, error in zip(batch, errors, strict=True) if error > self.target_error]
+
+
+class _Adam:
+    """Moves some drafts' weights and prompts by the schedule."""
+
+    def __init__(
+        self, fitting: DraftFitting, drafts: Sequence[FrameDraft], prompts: Sequence[Tensor]
+    ) -> None:
+        self.drafts = drafts
+        self.steps = 0
+        self._fitting = fitting
+        groups = [dict(params=[draft.weights for draft in drafts]), dict(params=list(prompts))]
+        # Fused, since under float16 any other Adam asks the host whether to skip a step.
+        self._optimizer = torch.optim.Adam(groups, betas=(fitting.momentum, 0.999), fused=True)
+        self._open_or_fix_mix()
+
+    def step(self, scaler: torch.amp.GradScaler) -> None:
+        fitting = self._fitting
+        share = (1 + math.cos(math.pi * self.steps / fitting.iters)) / 2 if fitting.lr_decay else 1
+        weights, prompts = self._optimizer.param_groups
+        weights['lr'], prompts['lr'] = share * fitting.weight_lr, share * fitting.prompt_lr
+        scaler.step(self._optimizer)
+        self._optimizer.zero_grad()
+        for draft in self.drafts:
+            draft.trim_prompt()
+        self.steps += 1
+        self._open_or_fix_mix()
+
+    def _open_or_fix_mix(self) -> None:
+        for draft in self.drafts:
+            draft.weights.requires_grad_(self.steps < self._fitting.mix_iters)

@@ -1,0 +1,1 @@
+"""A memory of pixels: its budget, its files, and their replay."""

@@ -1,0 +1,218 @@
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmaction.models import ActionDataPreprocessor
+from mmengine.dataset import Compose
+from torch import Tensor
+
+from mmcil.errors import UserError, config_key
+from mmcil.memory.balancing import Balancing
+from mmcil.memory.base import ExemplarSampler, MemoryBuffer, require_memory_format
+from mmcil.memory.clip_layout import to_clips
+from mmcil.memory.exemplars.budget import Budget, Opening, fill, keys_in_turn, room_for_new
+from mmcil.memory.exemplars.pending import remove_finished
+from mmcil.memory.exemplars.previews import remove_previews
+from mmcil.memory.exemplars.recipe import Recipe
+from mmcil.memory.exemplars.replay import ReplayPipeline
+from mmcil.memory.exemplars.shards import Record, read_frames, remove_unlisted_shards
+from mmcil.memory.exemplars.writer import Maker, store
+from mmcil.memory.fidelity import feature_errors
+from mmcil.models.features import extract_features, labels_of
+from mmcil.registry import EXEMPLAR_SAMPLERS, MEMORY_BUFFERS, build_part
+from mmcil.runtime.ranks import my_share, on_main_rank
+from mmcil.structures import Sample, TaskContext
+
+FORMAT_VERSION = 1
+
+
+@MEMORY_BUFFERS.register_module()
+class ExemplarBuffer(MemoryBuffer):
+    """Keeps the pixels of a few videos of each class, and fits the class means of NME to them.
+
+    Args:
+        per_class: Exemplars of each class, at most.
+        total: Exemplars in all, at most. Classes get equal shares, so old ones lose their last.
+        per_class_bytes: Bytes of each class, at most. It keeps its best exemplars that fit.
+        total_bytes: Bytes in all, at most, in equal shares.
+        sampler: Which videos. The default is herding.
+        condenser: What to store of each. None stores the whole clip.
+        codec: How the pixels become bytes. The default is raw.
+        augment: MMAction2 transforms for replayed frames. They break a prompt's alignment.
+        balance: ``epochs``, ``lr``, ``batch_size`` and ``imprint``, for fitting the head to the
+            memory after each later task. None leaves the head as training left it.
+        source_frames: Frames of each video that the condenser gets, if not the clip's own.
+        previews: Exemplars of each task whose making ``report.html`` shows.
+            Their source frames stay in the run's folder.
+    """
+
+    def __init__(
+        self,
+        per_class: int | None = None,
+        total: int | None = None,
+        per_class_bytes: int | None = None,
+        total_bytes: int | None = None,
+        sampler: Mapping[str, Any] | None = None,
+        condenser: Mapping[str, Any] | None = None,
+        codec: Mapping[str, Any] | None = None,
+        augment: Sequence[Mapping[str, Any]] = (),
+        balance: Mapping[str, Any] | None = None,
+        source_frames: int | None = None,
+        previews: int = 0,
+    ) -> None:
+        self.budget = Budget(per_class, total, per_class_bytes, total_bytes)
+        with config_key('memory.sampler'):
+            sampler = sampler or dict(type='mmcil.Herding')
+            self.sampler: ExemplarSampler = build_part(sampler, EXEMPLAR_SAMPLERS, ExemplarSampler)
+        self.recipe = Recipe(condenser, codec, source_frames, previews)
+        self.condenser = self.recipe.condenser
+        with config_key('memory.augment'):
+            self.augment = Compose(augment) if augment else None
+        with config_key('memory.balance'):
+            self.balancing = None if balance is None else Balancing(**balance)
+        self._records: list[Record] = []
+        self._planned_classes = 0
+        self._videos_seen = Counter[int]()  # By label.
+        self._features = torch.empty(0)  # Of the records, under the model of the latest task.
+        self._statistics: dict[str, float] = {}
+
+    @property
+    def memory_bytes(self) -> int:
+        return sum(record.size for record in self._records)
+
+    def statistics(self) -> dict[str, float]:
+        return self._statistics
+
+    def require_room(self, classes: int) -> None:
+        self.budget.share(classes)
+        self._planned_classes = classes
+
+    def begin_task(self, context: TaskContext) -> None:
+        if not hasattr(context.model, 'cls_head'):
+            raise UserError('A memory of exemplars is for recognizers. Set `memory=None`.')
+        if self.balancing is not None:
+            self.balancing.check(context.model.cls_head)
+        for record in my_share(self._records):
+            read_frames(context.work_dir / 'memory', record)
+        clip = self._first_clip(context)
+        self._require_replayable(context, clip)
+        self._require_fit(context, clip)
+
+    def replay(self, context: TaskContext) -> list[Sample]:
+        return self._samples(context, self.augment)
+
+    def end_task(self, context: TaskContext) -> None:
+        features = extract_features(context, context.plain_samples, 'selecting')
+        new = self._store(context, self._choose(context, features))
+        rows = {(one.key, one.label): row for row, one in enumerate(context.plain_samples)}
+        chosen = [rows[record.key, record.label] for record in new]
+
+        exemplars = self._samples(context)
+        stored = self._features = extract_features(context, exemplars, 'class means')
+        context.model.cls_head.nme.fit(stored, labels_of(exemplars), len(context.task.seen_classes))
+        self._statistics = dict(
+            exemplars=len(exemplars),
+            feature_error=feature_errors(stored[-len(chosen) :], features[chosen]).mean().item(),
+        )
+
+    def balance(self, context: TaskContext) -> None:
+        if self.balancing is not None and context.task.old_classes:
+            labels = labels_of(self._samples(context))
+            self.balancing.fit(context.model.cls_head, self._features, labels)
+
+    def tidy(self, work_dir: Path) -> None:
+        remove_unlisted_shards(work_dir / 'memory', self._records)
+        remove_finished(work_dir, self._records)
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(
+            format_version=FORMAT_VERSION,
+            records=list(map(asdict, self._records)),
+            videos_seen=dict(self._videos_seen),
+            condenser={} if self.condenser is None else self.condenser.state_dict(),
+        )
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        require_memory_format(state, FORMAT_VERSION, 'records')
+        self._records = [Record(**record) for record in state['records']]
+        self._videos_seen = Counter(state['videos_seen'])
+        if self.condenser is not None:
+            self.condenser.load_state_dict(state.get('condenser', {}))
+
+    def _first_clip(self, context: TaskContext) -> np.ndarray:
+        """One clip to try things on now, and not after hours of training."""
+        inputs = self.recipe.view(context.plain_samples[0]).load()['inputs']
+        clip = to_clips(inputs, context.model.data_preprocessor.format_shape)
+        if clip.dtype != torch.uint8:
+            raise UserError('The validation pipeline must give uint8 pixels for the memory.')
+        return clip.movedim(1, -1).numpy()
+
+    def _require_replayable(self, context: TaskContext, clip: np.ndarray) -> None:
+        format_shape = context.model.data_preprocessor.format_shape
+        pipeline = ReplayPipeline(context.work_dir / 'memory', format_shape, self.augment)
+        with config_key('memory.augment'):
+            future = pipeline.pack(clip, 0, len(clip))
+        # The data preprocessor would pad unequal clips to one size without a word.
+        videos = context.train_samples[0].load()['inputs'].shape
+        for exemplar in (future, *(sample.load() for sample in self.replay(context)[:1])):
+            if (shape := exemplar['inputs'].shape) != videos:
+                raise UserError(
+                    f'Exemplars are {list(shape)} and training clips are {list(videos)}, so they '
+                    'cannot share a batch. Give the training pipeline the size of the validation '
+                    'pipeline, or of `memory.augment` if there is one.'
+                )
+
+    def _require_fit(self, context: TaskContext, clip: np.ndarray) -> None:
+        """Each class's best exemplar must fit until the last task. ``clip`` stands for new ones."""
+        sizes = {record.label: record.size for record in reversed(self._records)}
+        guess = len(self.recipe.codec.encode(clip[: self.recipe.frames_stored(len(clip))]))
+        self.budget.require_fit(max([guess, *sizes.values()]), self._classes_at_end(context))
+
+    def _classes_at_end(self, context: TaskContext) -> int:
+        return max(self._planned_classes, len(context.task.seen_classes))
+
+    def _choose(self, context: TaskContext, features: Tensor) -> list[Opening]:
+        labels = labels_of(context.plain_samples)
+        share = self.budget.share(len(context.task.seen_classes))
+        openings = []
+        for label in map(context.task.seen_classes.index, context.task.own_classes):
+            rows = (labels == label).nonzero().flatten()
+            held = [record for record in self._records if record.label == label]
+            room = room_for_new(share, held, self._videos_seen[label], len(rows))
+            chosen = rows[self.sampler.select(features[rows], int(room.exemplars))].tolist()
+            openings.append(Opening([context.plain_samples[row] for row in chosen], room.size))
+            self._videos_seen[label] += len(rows)
+        return openings
+
+    def _store(self, context: TaskContext, openings: Sequence[Opening]) -> list[Record]:
+        """Returns the new exemplars, which end the list of records."""
+        shown = keys_in_turn(openings)[: self.recipe.previews]
+        make = Maker(self.recipe, context, shown)
+        fill(openings, make, at_once=self.recipe.is_collective)
+        largest_first = max(opening.made[0].record.size for opening in openings)
+        self.budget.require_fit(largest_first, self._classes_at_end(context))
+        made = [one for opening in openings for one in opening.taken()]
+        new = [one.record for one in made]
+        kept = self.budget.keep(self._records, len(context.task.seen_classes), new)
+        self._records = store(context, self._records, kept, made, make.pending)
+        taken = [shown.index(record.key) for record in new if record.key in shown]
+        on_main_rank(lambda: remove_previews(context.work_dir, context.task.index, but=taken))
+        return new
+
+    def _samples(self, context: TaskContext, augment: Compose | None = None) -> list[Sample]:
+        preprocessor = context.model.data_preprocessor
+        pipeline = ReplayPipeline(context.work_dir / 'memory', preprocessor.format_shape, augment)
+        # Mixup augments in the preprocessor, and so may a user's own.
+        is_plain = type(preprocessor) is ActionDataPreprocessor and preprocessor.blending is None
+        flags = dict(from_memory=True, is_constant=is_plain and augment is None)
+        samples, uses = [], Counter[str]()
+        for record in self._records:
+            # Videos of two data roots may have one name, and a key must be an exemplar's own.
+            uses[record.key] += 1
+            key = record.key if uses[record.key] == 1 else f'{record.key} ({uses[record.key]})'
+            samples.append(Sample(key, record.label, dict(record=record), pipeline, **flags))
+        return samples

@@ -1,0 +1,1 @@
+"""A memory of feature statistics, and the head that is solved from them."""
