@@ -48,9 +48,8 @@ def _skip_broken_multimodal() -> None:
     # Trying the import takes seconds, and no version from 5 on has the names.
     if int(metadata.version('transformers').split('.')[0]) < 5:
         with suppress(ImportError):
-            from transformers.modeling_utils import apply_chunking_to_forward  # noqa: F401
-
-            return
+            if hasattr(import_module('transformers.modeling_utils'), 'apply_chunking_to_forward'):
+                return
     vars(dependency).update(WITH_MULTIMODAL=False)
 
 

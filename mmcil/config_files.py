@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mmcil.errors import UserError, config_key, did_you_mean
+from mmcil.errors import PLUGIN_PACKAGES, UserError, config_key, did_you_mean
 
 if TYPE_CHECKING:
     from mmengine.config import Config
@@ -21,7 +21,7 @@ _OPTIONAL_KEYS = (
     *('default_hooks', 'distillers', 'env_cfg', 'experiment_name', 'find_unused_parameters'),
     *('load_from', 'log_level', 'log_processor', 'memory', 'param_scheduler', 'randomness'),
     *('extract_dataloader', 'extractors', 'frame_cache', 'selectors', 'visualizer', 'work_dir'),
-    *('resume', 'video_reader'),
+    *('extra_parts', 'resume', 'video_reader'),
 )
 _PKG_RESOURCES = ". MMEngine needs it for `mmaction::` bases: pip install 'setuptools<82'"
 
@@ -70,7 +70,16 @@ def load_config(
                 f'Cannot read {path}: {type(error).__name__}: {error}{advice}'
             ) from error
     apply_options(cfg, options or {})
+    _drop_delete_marks(cfg)
     return cfg
+
+
+def _drop_delete_marks(node: Any) -> None:
+    """MMEngine leaves ``_delete_=True`` in a dict that had nothing to replace."""
+    for _, value in node.items():
+        if isinstance(value, dict):
+            value.pop('_delete_', None)
+            _drop_delete_marks(value)
 
 
 def apply_options(cfg: 'Config', options: Mapping[str, Any]) -> None:
@@ -101,14 +110,17 @@ def override_stored(cfg: 'Config', options: Mapping[str, Any] | None) -> None:
 def import_custom_modules(custom_imports: Mapping[str, Any] | None) -> None:
     from mmengine.utils import import_modules_from_strings
 
-    try:
-        with config_key('custom_imports'):
+    with config_key('custom_imports'):
+        names = (custom_imports or {}).get('imports') or []
+        names = [names] if isinstance(names, str) else names
+        PLUGIN_PACKAGES.update(str(name).partition('.')[0] for name in names)
+        try:
             import_modules_from_strings(**(custom_imports or dict(imports=None)))
-    except ImportError as error:
-        raise UserError(
-            f'`custom_imports` failed: {error.__context__ or error}. '
-            'Install the module, or put its folder on PYTHONPATH.'
-        ) from error
+        except ImportError as error:
+            raise UserError(
+                f'`custom_imports` failed: {error.__context__ or error}. '
+                'Install the module, or put its folder on PYTHONPATH.'
+            ) from error
 
 
 def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:

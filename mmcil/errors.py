@@ -1,11 +1,29 @@
 """Mistakes that the user can mend, and the wording that their messages share."""
 
+import re
+import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from os import PathLike
-from traceback import extract_tb
+from traceback import extract_tb, walk_tb
+from types import FrameType
 from typing import TypeGuard
+
+__all__ = [
+    'UserError',
+    'require_amount',
+    'require_choice',
+    'require_count',
+    'require_names',
+    'require_positive',
+    'require_share',
+]
+
+#: The packages that configs have named in ``custom_imports``.
+PLUGIN_PACKAGES: set[str] = set()
+_FRAMEWORKS = ('mmcil', 'mmaction', 'mmengine', 'mmcv')
+_LIBRARY_FOLDERS = ('<', *map(sysconfig.get_path, ('stdlib', 'purelib', 'platlib')))
 
 
 class UserError(Exception):
@@ -17,12 +35,40 @@ def config_key(*keys: str) -> Iterator[None]:
     """Blame a config key for whatever the constructors inside the block reject."""
     try:
         yield
-    except (AssertionError, AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AssertionError, AttributeError, ImportError, KeyError, TypeError, ValueError) as error:
+        if is_plugin_bug(error):
+            raise
         # Upstream's bare assertions say nothing, but their source line does.
         reason = str(error.args[0] if error.args else extract_tb(error.__traceback__)[-1].line)
         # MMEngine follows its reason with a paragraph of general advice.
         reason = reason.split(' Please check whether')[0]
         raise UserError(f'Config key `{"` or `".join(keys)}` is wrong: {reason}') from error
+
+
+def is_plugin_bug(error: Exception) -> bool:
+    """Whether a user's own module has failed, so that its author needs the traceback.
+
+    It has not if it rejects an argument on purpose, or hands one to a class that does.
+    """
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    if not any(map(_is_plugin, frames)):
+        return False
+    if not _is_plugin(frames[-1]):
+        return _package(frames[-1]) not in _FRAMEWORKS
+    is_raised = re.match(r'(raise|assert)\b', extract_tb(error.__traceback__)[-1].line or '')
+    is_handed_on = '__init__() got an unexpected keyword' in str(error)
+    return not (is_raised or is_handed_on)
+
+
+def _is_plugin(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    is_installed = file.startswith(_LIBRARY_FOLDERS) or re.search('/(site|dist)-packages/', file)
+    package = _package(frame)
+    return package not in _FRAMEWORKS and (package in PLUGIN_PACKAGES or not is_installed)
+
+
+def _package(frame: FrameType) -> str:
+    return frame.f_globals.get('__name__', '').partition('.')[0]
 
 
 def require_count(name: str, value: object, minimum: int = 1) -> None:

@@ -10,6 +10,7 @@ import mmcil.engine
 import mmcil.evaluation
 import mmcil.extraction
 import mmcil.memory
+import mmcil.methods
 import mmcil.models
 import mmcil.scenarios
 import mmcil.selectors

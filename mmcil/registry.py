@@ -39,6 +39,7 @@ CODECS = _registry('codec')
 EXTRACTORS = _registry('extractor')
 DISTILLERS = _registry('distiller')
 PARAMETER_SELECTORS = _registry('parameter selector')
+PARTS = _registry('part')
 
 
 def build_part(config: Any, registry: Registry, base: type) -> Any:

@@ -6,6 +6,7 @@ from mmcil.apis.extraction import extract
 from mmcil.apis.predicting import predict
 from mmcil.apis.reporting import report
 from mmcil.apis.scoring import score
+from mmcil.apis.sweeping import sweep
 from mmcil.apis.training import train
 from mmcil.errors import UserError
 from mmcil.inference.prediction import Prediction
@@ -19,5 +20,6 @@ __all__ = [
     'predict',
     'report',
     'score',
+    'sweep',
     'train',
 ]

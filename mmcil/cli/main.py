@@ -6,7 +6,19 @@ from collections.abc import Sequence
 from io import TextIOWrapper
 
 from mmcil import __version__
-from mmcil.cli import check, config, demo, extend, extract, predict, prepare, report, test, train
+from mmcil.cli import (
+    check,
+    config,
+    demo,
+    extend,
+    extract,
+    predict,
+    prepare,
+    report,
+    sweep,
+    test,
+    train,
+)
 from mmcil.cli.failures import failures_explained
 from mmcil.errors import UserError
 
@@ -16,6 +28,7 @@ _COMMANDS = dict(
     check=check,
     extract=extract,
     train=train,
+    sweep=sweep,
     extend=extend,
     predict=predict,
     test=test,

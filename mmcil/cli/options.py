@@ -29,13 +29,13 @@ def add_cfg_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--cfg-options',
         nargs='+',
-        action=_LazyDictAction,
+        action=LazyDictAction,
         metavar='KEY=VALUE',
         help='config overrides, such as memory.per_class=5 or scenario.tasks="[[run,sit],[wave]]"',
     )
 
 
-class _LazyDictAction(Action):
+class LazyDictAction(Action):
     """MMEngine's ``DictAction``, imported on use so that ``--help`` answers at once."""
 
     def __call__(
@@ -47,4 +47,4 @@ class _LazyDictAction(Action):
             try:
                 DictAction(self.option_strings, self.dest)(parser, namespace, [value], option)
             except (AssertionError, ValueError):
-                parser.error(f'--cfg-options takes KEY=VALUE with closed brackets, not {value!r}')
+                parser.error(f'{option} takes KEY=VALUE with closed brackets, not {value!r}')

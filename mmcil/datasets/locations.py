@@ -9,6 +9,7 @@ from mmengine.config import Config
 
 from mmcil.datasets.stock_lists import is_stock
 from mmcil.errors import UserError, config_key
+from mmcil.runtime.console import warn
 
 # The config keys that a run stores as absolute paths.
 _PATH_KEYS = ('data_root', 'class_names', 'glove')
@@ -36,9 +37,25 @@ def anchor_data(cfg: Config) -> None:
                 dataset['data_root'] = absolute(dataset.get('data_root') or os.curdir)
 
 
+def unwrap_repeats(cfg: Config) -> None:
+    """No task can be cut from a ``RepeatDataset``, so the loader repeats each task instead."""
+    with config_key('train_dataloader'):
+        loader = cfg.get('train_dataloader')
+        while loader and str(loader['dataset']['type']).endswith('RepeatDataset'):
+            loader['repeats'] = loader.get('repeats', 1) * loader['dataset']['times']
+            loader['dataset'] = loader['dataset']['dataset']
+        if loader and str((dataset := loader['dataset'])['type']).endswith('RepeatAugDataset'):
+            loader['repeats'] = loader.get('repeats', 1) * dataset.pop('num_repeats', 4)
+            dataset['type'] = 'VideoDataset'
+            if dataset.pop('sample_once', False):
+                warn('`sample_once` has no effect: each repeat of a video draws its own frames.')
+            loader.pop('collate_fn', None)
+
+
 def move_to_root(cfg: Config, data_root: str) -> None:
     """MMAction2's data sets name their own lists, so they give way to the root's."""
     cfg.data_root = data_root
+    unwrap_repeats(cfg)
     for split in ('train', 'val', 'test'):
         with config_key(key := f'{split}_dataloader'):
             if cfg.get(key) and is_stock(dataset := cfg[key].dataset):

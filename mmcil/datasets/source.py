@@ -2,13 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from mmcil.datasets.stock_lists import is_stock, read_stock
 from mmcil.errors import UserError, some
 from mmcil.registry import DATASETS
+from mmcil.runtime.digests import digest
+from mmcil.runtime.file_hashes import sha256_of
 from mmcil.runtime.links import require_no_dead_link
 from mmcil.structures import Sample
+
+# What a sample's info says of its name and class, as opposed to its frames.
+_NAMES = ('key', 'filename', 'frame_dir', 'label', 'sample_idx')
 
 
 class Source:
@@ -45,6 +51,7 @@ class Source:
         self.name: str = dataset.ann_file
         self.pipeline = dataset.pipeline
         self.classes = classes
+        self._steps = repr(config.get('pipeline'))
         # Such a list knows no class above its highest label, though another split may.
         self._is_numbered = classes == list(map(str, range(len(classes))))
         self.metainfo = {key: one for key, one in dataset.metainfo.items() if key != 'classes'}
@@ -101,6 +108,16 @@ class Source:
         except UserError:
             return [False] * len(samples)
         return [True] * len(samples)
+
+    def content(self, sample: Sample) -> str:
+        """The same wherever the same bytes go through the same pipeline. Empty without a file."""
+        if not _exists(sample.info):
+            return ''
+        path = Path(_path(sample.info))
+        files = sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]
+        about = sorted((key, repr(one)) for key, one in sample.info.items() if key not in _NAMES)
+        # The suffix chooses how a file is read.
+        return digest((self._steps, about, path.suffix, sha256_of(*files)), [])
 
     def place(self, sample: Sample) -> str:
         """The same for one video, whichever list and link lead to it."""

@@ -20,6 +20,8 @@ class AlignmentStyle(Distiller):
         mask: The layer that is 0 past a caption's end.
     """
 
+    idle_in_base_task = True
+
     def __init__(
         self, weight: float = 6e-5, alignment: str = 'alignment', mask: str = 'step_mask'
     ) -> None:

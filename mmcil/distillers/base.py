@@ -13,10 +13,16 @@ class Distiller(Part, ABC):
     """Maps one training step to extra losses.
 
     Args:
-        layers: The modules whose outputs it reads, by their names in the model.
+        layers: The modules whose outputs it reads, by their names in the model. Of a module that
+            gives a tuple, ``'NAME:1'`` reads the second item.
         samples: ``'all'``, or ``'memory'`` to see only the batch's exemplars.
             It is not called for a batch that has none.
+
+    Attributes:
+        uses_teacher: False saves the teacher's pass, for a loss that reads the student alone.
     """
+
+    uses_teacher = True
 
     def __init__(self, layers: Sequence[str] = (), samples: str = 'all') -> None:
         require_choice('samples', samples, 'all', 'memory')

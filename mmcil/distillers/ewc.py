@@ -23,6 +23,8 @@ class EWC(Distiller):
         max_samples: As for ``FisherInformation``.
     """
 
+    idle_in_base_task = True
+
     def __init__(self, weight: float, max_samples: int | None = None) -> None:
         require_amount('weight', weight)
         super().__init__()

@@ -20,6 +20,8 @@ class LessForget(Distiller):
         samples: As for ``Distiller``.
     """
 
+    idle_in_base_task = True
+
     def __init__(self, weight: float = 5.0, samples: str = 'all') -> None:
         require_amount('weight', weight)
         super().__init__(['cls_head.pool'], samples)

@@ -23,6 +23,8 @@ class LwF(Distiller):
         samples: As for ``Distiller``.
     """
 
+    idle_in_base_task = True
+
     def __init__(
         self,
         logits: str = 'cls_head',

@@ -22,6 +22,8 @@ class MarginRanking(Distiller):
         weight: Factor on the loss.
     """
 
+    idle_in_base_task = True
+
     def __init__(self, margin: float = 0.5, rivals: int = 2, weight: float = 1.0) -> None:
         require_amount('margin', margin)
         require_count('rivals', rivals)

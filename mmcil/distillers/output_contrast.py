@@ -25,6 +25,8 @@ class OutputContrast(Distiller):
         mask: The layer that is 0 past a caption's end, or None.
     """
 
+    idle_in_base_task = True
+
     def __init__(
         self,
         weight: float = 0.6,

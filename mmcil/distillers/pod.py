@@ -26,6 +26,8 @@ class PODDistiller(Distiller):
         samples: ``'memory'`` distils on exemplars, as FrameMaker does. PODNet uses ``'all'``.
     """
 
+    idle_in_base_task = True
+
     def __init__(
         self,
         stages: Sequence[str] = RESNET_STAGES,

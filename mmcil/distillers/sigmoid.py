@@ -22,6 +22,8 @@ class SigmoidDistiller(Distiller):
         samples: As for ``Distiller``.
     """
 
+    idle_in_base_task = True
+
     def __init__(self, weight: float = 1.0, samples: str = 'all') -> None:
         require_amount('weight', weight)
         super().__init__(['cls_head'], samples)

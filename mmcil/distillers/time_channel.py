@@ -34,6 +34,8 @@ class TimeChannelDistiller(Distiller):
         importance: ``[T, C]`` by layer, each with a mean of 1.
     """
 
+    idle_in_base_task = True
+
     def __init__(
         self,
         stages: Sequence[str] = RESNET_STAGES,

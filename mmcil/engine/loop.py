@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from time import perf_counter
 from typing import Any
 
@@ -13,7 +13,9 @@ from mmcil.engine.checkpoints.format import Checkpoint
 from mmcil.engine.checkpoints.mid_epoch import MidEpoch, iterations_done
 from mmcil.engine.checkpoints.recorder import Recorder
 from mmcil.engine.checkpoints.resuming import Origin
+from mmcil.engine.checkpoints.stored_config import without_weights
 from mmcil.engine.checks.lists import marks_of, require_same_lists
+from mmcil.engine.data.feature_cache import FeatureCache
 from mmcil.engine.data.training_videos import TrainingData
 from mmcil.engine.epoch_loop import EpochLoop
 from mmcil.engine.method import Method
@@ -21,7 +23,8 @@ from mmcil.engine.objective import Objective
 from mmcil.engine.optimization import Schedule
 from mmcil.engine.runner import IncrementalRunner
 from mmcil.engine.scorer import Evaluation, Scorer
-from mmcil.errors import UserError, config_key, require_count, some
+from mmcil.engine.validation import Validation
+from mmcil.errors import UserError, config_key, require_choice, require_count, some
 from mmcil.evaluation.results import StepResult, current_setup, scalars_of
 from mmcil.models.weights import load_weights
 from mmcil.registry import LOOPS, SCENARIOS, build_part
@@ -29,7 +32,7 @@ from mmcil.runtime.console import announce
 from mmcil.runtime.seeding import reseed
 from mmcil.runtime.termination import postponed_termination
 from mmcil.scenarios.base import Scenario
-from mmcil.structures import Task, TaskContext
+from mmcil.structures import Sample, Task, TaskContext
 from mmcil.visualization.tables import steps_table
 
 
@@ -47,6 +50,9 @@ class TaskIncrementalLoop(EpochLoop):
         base_from: A finished base task, to take in place of training one.
         extends: An earlier run's ``task_K.pth``, to go on from.
         teacher_cache_mb: Room on each rank's device for the teacher's outputs on exemplars.
+        val_interval: Epochs between validations within a task, for hooks, schedulers and
+            ``save_best``. By default it is 1 if early stopping or a scheduler monitors a score.
+        cache_features: Whether a backbone that does not change encodes each video only once.
     """
 
     def __init__(
@@ -59,6 +65,8 @@ class TaskIncrementalLoop(EpochLoop):
         base_from: str | None = None,
         extends: str | None = None,
         teacher_cache_mb: int = 1000,
+        val_interval: int | None = None,
+        cache_features: bool = True,
     ) -> None:
         if not isinstance(runner, IncrementalRunner):
             raise UserError(
@@ -66,6 +74,7 @@ class TaskIncrementalLoop(EpochLoop):
                 'by `RUNNERS.build(cfg)`. `Runner.from_cfg` ignores that key.'
             )
         require_count('teacher_cache_mb', teacher_cache_mb, minimum=0)
+        require_choice('cache_features', cache_features, True, False)
         self._teacher_cache_bytes = teacher_cache_mb * 10**6
         cfg = runner.cfg
         self.schedule = Schedule(runner, epochs_per_task, dict(base_task or {}))
@@ -76,6 +85,12 @@ class TaskIncrementalLoop(EpochLoop):
         self.recorder = Recorder(runner, self.method, split, self.data.metainfo)
         self.origin = Origin(runner.folder, base_from, extends, self.data.classes)
         self.scorer = Scorer(cfg, split, self.origin.latest)
+        self.validation = Validation(runner, val_interval, self.origin.latest)
+        self._features: FeatureCache | None = None
+        if cache_features:
+            settings = without_weights(self.recorder.config['model'])
+            path, map_batches = runner.folder.feature_cache, self.scorer.loaders.map_batches
+            self._features = FeatureCache(path, settings, map_batches)
         self.origin.require_same_run(self.recorder.config, runner.seed, self.method.parts)
         with config_key('scenario'):
             self.tasks = self.origin.plan(scenario)
@@ -84,6 +99,7 @@ class TaskIncrementalLoop(EpochLoop):
         self.method.require_room(self.tasks[-1])
         self.data.check(runner.model, self.remaining_tasks)
         self.scorer.check(runner.model, self.tasks)
+        self.validation.check(runner.model, self.tasks)
         self.scorer.held_out.warn_of_leaks(self.tasks, self.data.places(self.remaining_tasks))
         self.data.check_cache([task for task in self.remaining_tasks if self._own_epochs(task)])
         max_epochs = sum(map(self.schedule.epochs, self.tasks))
@@ -98,7 +114,7 @@ class TaskIncrementalLoop(EpochLoop):
             self._train(context)
             self._consolidate(context)
             self._remember(context)
-            self._balance(context)
+            self._finish(context)
             self._commit(task, self._evaluate(task))
         self.runner.call_hook('after_train')
         return self.model
@@ -111,7 +127,7 @@ class TaskIncrementalLoop(EpochLoop):
 
     def _start(self) -> None:
         reseed(self.runner.seed, 'weights')
-        self.origin.initialize(self.model)
+        self.origin.initialize(self.model, self.runner.cfg)
         self.schedule.check(self.model, self.tasks[-1])
         self.origin.inherit_files()
         committed = self.origin.committed
@@ -134,6 +150,7 @@ class TaskIncrementalLoop(EpochLoop):
         """Copy the teacher, and grow. A resumed task enters here too, then skips ahead."""
         # Backbones freeze their layers on entering training mode, and parts must see them so.
         self.model.train()
+        memory, features = self.method.memory, self._features
         context = TaskContext(
             task=task,
             model=self.model.eval(),
@@ -142,7 +159,11 @@ class TaskIncrementalLoop(EpochLoop):
             map_batches=self.scorer.loaders.map_batches,
             precision=self.schedule.precision,
             work_dir=self.runner.folder.path,
+            read_memory=None if memory is None else memory.exemplars,
+            map_features=None if features is None else features.map_features,
         )
+        if features is not None:
+            features.begin_task(self.model, context.plain_samples, is_base_task=not task.index)
         announce(
             f'\nTask {task.index} (the last is {len(self.tasks) - 1}): '
             f'{len(context.train_samples):,} samples of {some(task.own_classes)}'
@@ -155,10 +176,11 @@ class TaskIncrementalLoop(EpochLoop):
         return context
 
     def _train(self, context: TaskContext) -> None:
-        task, memory = context.task, self.method.memory
-        epochs = self._own_epochs(task)
+        task, held_out = context.task, self._held_out(context)
+        epochs, memory = self._own_epochs(task), self.method.memory
         if epochs and any(parameter.requires_grad for parameter in self.model.parameters()):
             samples = [*context.train_samples, *([] if memory is None else memory.replay(context))]
+            samples = [one for one in samples if (one.key, one.from_memory) not in held_out]
             with self._clock('train'):
                 self.data.fill_cache(task)
                 if (teacher := self.objective.teacher) is not None:
@@ -170,16 +192,26 @@ class TaskIncrementalLoop(EpochLoop):
         self._epoch = sum(map(self.schedule.epochs, self._seen(task)))
         self.model.eval()
 
+    def _held_out(self, context: TaskContext) -> set[tuple[str, bool]]:
+        samples: list[Sample] = []
+        for key, part in self.method.parts.items():
+            reseed(self.runner.seed, context.task.index, 'hold out', key)
+            samples += part.hold_out(context)
+        return {(sample.key, sample.from_memory) for sample in samples}
+
     def _run_epochs(self, task: Task, epochs: int) -> None:
         done, stopped = self._install_optimizer(task, epochs)
         with postponed_termination() as self.termination:
-            while done < epochs and not self.termination.is_requested():
+            while done < epochs and not (self.stop_training or self.termination.is_requested()):
                 with self._clock('train'):
                     key = (self.runner.seed, task.index, done)
                     stopped = self.run_epoch(key, f'epoch {done + 1}/{epochs}', stopped)
-                done += stopped is None
-                seconds = self._clock.seconds['train']
-                self.recorder.save_epoch(self._seen(task), done, stopped, seconds)
+                    if stopped is None:
+                        done += 1
+                        self.validation.after_epoch(self.model, self._seen(task), done, epochs)
+                seconds, history = self._clock.seconds['train'], self.validation.history
+                self.recorder.save_epoch(self._seen(task), done, stopped, seconds, history)
+        self.validation.end_task(self.model)
 
     def _install_optimizer(self, task: Task, epochs: int) -> tuple[int, MidEpoch | None]:
         """Returns the epochs that the task already has behind it, and its place in the next."""
@@ -187,17 +219,18 @@ class TaskIncrementalLoop(EpochLoop):
         self.schedule.install(task, self.model, epoch_length)
         for selector in self.method.selectors.values():
             selector.attach(runner.optim_wrapper.optimizer)
-        checkpoint = self.origin.interrupted
+        checkpoint, history = self.origin.interrupted, None
         if checkpoint and checkpoint['progress'] and task.index == self.origin.finished_tasks:
             progress = checkpoint['progress']
             load_weights(self.model, checkpoint['state_dict'], runner.folder.epoch_checkpoint)
             self._restore(checkpoint)
             self.schedule.skip_ahead(progress, epoch_length)
             done, self._clock.seconds['train'] = progress['epochs'], progress['seconds']
-            stopped = progress['mid_epoch']
+            stopped, history = progress['mid_epoch'], progress['validation']
             announce(
                 f'Resuming {f"within epoch {done + 1}" if stopped else f"after epoch {done}"}.'
             )
+        self.validation.begin_task(self.model, self._seen(task), history)
         # Later tasks' lengths depend on their memory, so the log's ETA is this task's.
         left = (epochs - done) * epoch_length - iterations_done(stopped, epoch_length)
         self._max_iters = self._iter + left
@@ -206,7 +239,8 @@ class TaskIncrementalLoop(EpochLoop):
     def _consolidate(self, context: TaskContext) -> None:
         method = self.method
         with self._clock('consolidate'):
-            for key, part in {**method.growing, **method.selectors, **method.distillers}.items():
+            parts = {**method.growing, **method.selectors, **method.distillers, **method.extras}
+            for key, part in parts.items():
                 reseed(self.runner.seed, context.task.index, 'end', key)
                 part.end_task(context)
 
@@ -216,15 +250,24 @@ class TaskIncrementalLoop(EpochLoop):
                 reseed(self.runner.seed, context.task.index, 'end', 'memory')
                 self.method.memory.end_task(context)
 
-    def _balance(self, context: TaskContext) -> None:
-        with self._clock('balance'):
-            if self.method.memory is not None:
+    def _finish(self, context: TaskContext) -> None:
+        method = self.method
+        with self._clock('balance'), ExitStack() as held:
+            for selector in method.selectors.values():
+                held.enter_context(selector.holding())
+            if method.memory is not None:
                 reseed(self.runner.seed, context.task.index, 'balance')
-                self.method.memory.balance(context)
+                method.memory.balance(context)
+            for key, part in {**method.growing, **method.parts}.items():
+                reseed(self.runner.seed, context.task.index, 'finish', key)
+                part.finish_task(context)
 
     def _evaluate(self, task: Task) -> Evaluation:
         with self._clock('evaluate'):
-            return self.scorer.score(self.model, self._seen(task))
+            evaluation = self.scorer.score(self.model, self._seen(task), self._features)
+            if self._features is not None:
+                self._features.end_task()
+        return evaluation
 
     def _commit(self, task: Task, evaluation: Evaluation) -> None:
         memory = self.method.memory

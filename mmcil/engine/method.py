@@ -11,13 +11,13 @@ from mmcil.distillers.base import Distiller
 from mmcil.errors import UserError, config_key
 from mmcil.memory.base import MemoryBuffer
 from mmcil.models.layer_outputs import require_layers
-from mmcil.registry import DISTILLERS, MEMORY_BUFFERS, PARAMETER_SELECTORS, build_part
+from mmcil.registry import DISTILLERS, MEMORY_BUFFERS, PARAMETER_SELECTORS, PARTS, build_part
 from mmcil.selectors.base import ParameterSelector
 from mmcil.structures import Part, Task, TaskAware
 
 
 class Method:
-    """The top-level keys ``memory``, ``distillers`` and ``selectors``, built. None means off."""
+    """The keys ``memory``, ``distillers``, ``selectors`` and ``extra_parts``. None means off."""
 
     def __init__(self, cfg: Config, model: nn.Module) -> None:
         self.growing = {
@@ -35,6 +35,8 @@ class Method:
             self.memory = _build('memory', cfg.memory, MEMORY_BUFFERS, MemoryBuffer)
         self.distillers = _build_named(cfg, 'distillers', DISTILLERS, Distiller)
         self.selectors = _build_named(cfg, 'selectors', PARAMETER_SELECTORS, ParameterSelector)
+        self.extras = _build_named(cfg, 'extra_parts', PARTS, Part)
+        self._connect_tensors()
         for key, distiller in self.distillers.items():
             with config_key(key):
                 require_layers(model, distiller.layers)
@@ -48,7 +50,7 @@ class Method:
     def parts(self) -> dict[str, Part]:
         """By config key."""
         memory = {} if self.memory is None else dict(memory=self.memory)
-        return {**self.selectors, **self.distillers, **memory}
+        return {**self.selectors, **self.distillers, **self.extras, **memory}
 
     def require_room(self, last_task: Task) -> None:
         if self.memory is not None:
@@ -68,6 +70,21 @@ class Method:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for key, part in self.parts.items():
             part.load_state_dict(state[key])
+
+    def _connect_tensors(self) -> None:
+        givers = {
+            key: part
+            for key, part in self.parts.items()
+            if type(part).exemplar_tensors is not Part.exemplar_tensors
+        }
+        if not givers:
+            return
+        if self.memory is None:
+            raise UserError(
+                f'`{min(givers)}` stores tensors with exemplars, and there is no `memory`.'
+            )
+        with config_key('memory'):
+            self.memory.store_tensors_of(list(givers.values()))
 
 
 def _build_named(cfg: Config, key: str, registry: Registry, kind: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from mmaction.registry import OPTIMIZERS, PARAM_SCHEDULERS
 from mmengine.config import ConfigDict
+from mmengine.hooks import ParamSchedulerHook
 from mmengine.optim import OptimWrapper, _ParamScheduler
 from mmengine.runner import Runner
 from torch import nn
@@ -96,11 +97,18 @@ class Schedule:
         wrapper.load_state_dict({**fresh, **kept})
         with warnings.catch_warnings():
             warnings.filterwarnings('ignore', message='Detected call of `scheduler.step')
-            rest = [False] * iterations_done(progress['mid_epoch'], epoch_length)
-            for by_epoch in ([False] * epoch_length + [True]) * progress['epochs'] + rest:
-                for scheduler in self._runner.param_schedulers:
-                    if scheduler.by_epoch == by_epoch:
-                        scheduler.step()
+            for epoch in range(1, progress['epochs'] + 1):
+                self._step(by_epoch=False, times=epoch_length)
+                self._step(by_epoch=True)
+                if scores := progress['validation']['scores'].get(epoch):
+                    ParamSchedulerHook().after_val_epoch(self._runner, scores)
+            self._step(by_epoch=False, times=iterations_done(progress['mid_epoch'], epoch_length))
+
+    def _step(self, by_epoch: bool, times: int = 1) -> None:
+        for _ in range(times):
+            for scheduler in self._runner.param_schedulers:
+                if scheduler.by_epoch == by_epoch:
+                    scheduler.step()
 
     def _build_wrapper(self, task: Task, model: nn.Module) -> OptimWrapper:
         config, logger = deepcopy(self._wrapper), self._runner.logger

@@ -67,7 +67,7 @@ class IncrementalRunner(Runner):
         try:
             with config_key('train_cfg'):
                 loop = self.train_loop
-            self._announce_batch_size()
+            self._announce_batch_size(trains=loop.max_epochs > 0)
             self.call_hook('before_run')
             model = loop.run()
             self.call_hook('after_run')
@@ -114,7 +114,7 @@ class IncrementalRunner(Runner):
     def dump_config(self) -> None:
         """The loop writes it, once it knows that a resumed run accepts this config."""
 
-    def _announce_batch_size(self) -> None:
+    def _announce_batch_size(self, trains: bool) -> None:
         batch_size = self._train_dataloader.get('batch_size', 1)
         total = batch_size * self.world_size
         announce(
@@ -122,7 +122,7 @@ class IncrementalRunner(Runner):
             f'rank(s), with a global batch of {total}.'
         )
         scaling = self.auto_scale_lr or {}
-        if scaling.get('base_batch_size', total) != total and not scaling.get('enable'):
+        if trains and scaling.get('base_batch_size', total) != total and not scaling.get('enable'):
             warn(
                 f'the learning rates are meant for a global batch of {scaling["base_batch_size"]}. '
                 'Change `train_dataloader.batch_size`, or pass --auto-scale-lr.'

@@ -10,14 +10,15 @@ from mmengine.model import BaseModel
 from mmcil.engine.checkpoints.format import Checkpoint
 from mmcil.engine.checks.decord import require_decord_can_read
 from mmcil.engine.checks.dry_run import dry_run
-from mmcil.engine.data.held_out_videos import HeldOut
+from mmcil.engine.data.feature_cache import FeatureCache
+from mmcil.engine.data.held_out_videos import HeldOut, Videos
 from mmcil.engine.data.loaders import Loaders
 from mmcil.errors import config_key
 from mmcil.evaluation.base import TaskMetric
 from mmcil.evaluation.results import Scores
 from mmcil.registry import METRICS
 from mmcil.runtime.ranks import on_main_rank
-from mmcil.structures import Batch, Task
+from mmcil.structures import Task
 
 
 class Evaluation(NamedTuple):
@@ -32,8 +33,8 @@ class Scorer:
         with config_key('test_dataloader'):
             self.loaders = Loaders(cfg.test_dataloader)
         with config_key('test_evaluator'):
-            self._metric = METRICS.build(cfg.test_evaluator)
-            if not isinstance(self._metric, TaskMetric):
+            self.metric = METRICS.build(cfg.test_evaluator)
+            if not isinstance(self.metric, TaskMetric):
                 raise TypeError(
                     'it cannot score by task. '
                     "Use type='mmcil.IncrementalAccuracy' or 'mmcil.CaptionMetrics'."
@@ -48,25 +49,35 @@ class Scorer:
         require_decord_can_read(samples, self.loaders)
         dry_run(model, samples[-1], 'test_dataloader')
         infos = [samples[row].info for row in next(filter(None, reversed(rows)))]
-        on_main_rank(lambda: self._metric.check(infos))
+        on_main_rank(lambda: self.metric.check(infos))
         return True
 
     @torch.no_grad()
-    def score(self, model: BaseModel, tasks: Sequence[Task]) -> Evaluation:
+    def score(
+        self, model: BaseModel, tasks: Sequence[Task], cache: FeatureCache | None = None
+    ) -> Evaluation:
         """The scores after ``tasks``, and each video's prediction. Always in float32."""
-        classes = tasks[-1].seen_classes
-        samples, rows = self.held_out.videos(tasks)
+        samples, rows = videos = self.held_out.videos(tasks)
         if not samples:
             return Evaluation(Scores(metrics={}, per_task={}, videos=[0] * len(tasks)), {}, {})
-
-        def predict(batch: Batch) -> list[dict[str, Any]]:
-            return [self._metric.describe(one, classes) for one in model.test_step(batch)]
-
-        model.eval()
-        predictions = self.loaders.map_batches(predict, samples, 'scoring')
+        predictions = self._predict(model.eval(), videos, tasks, cache)
         scores = on_main_rank(lambda: self._scores(predictions, rows, tasks))
         by_video = {sample.key: one for sample, one in zip(samples, predictions, strict=True)}
-        return Evaluation(scores, by_video, self._metric.export(predictions))
+        return Evaluation(scores, by_video, self.metric.export(predictions))
+
+    def _predict(
+        self, model: BaseModel, videos: Videos, tasks: Sequence[Task], cache: FeatureCache | None
+    ) -> list[dict[str, Any]]:
+        def describe(predictions: Sequence[Any]) -> list[dict[str, Any]]:
+            return [self.metric.describe(one, tasks[-1].seen_classes) for one in predictions]
+
+        if cache is not None and self.metric.needs_only_scores and cache.is_worth_using(model):
+            samples = self.held_out.with_contents(videos, tasks)
+            if all(sample.content for sample in samples):
+                return describe(cache.predictions(model, samples))
+        return self.loaders.map_batches(
+            lambda batch: describe(model.test_step(batch)), videos.samples, 'scoring'
+        )
 
     def _scores(
         self,
@@ -74,15 +85,15 @@ class Scorer:
         rows: Sequence[Sequence[int]],
         tasks: Sequence[Task],
     ) -> Scores:
-        metrics = self._metric.score(predictions)
+        metrics = self.metric.score(predictions)
         scored = {
-            task: self._metric.score([predictions[row] for row in own])
+            task: self.metric.score([predictions[row] for row in own])
             for task, own in zip(tasks, rows, strict=True)
             if own
         }
         measured = {name: [scores[name] for scores in scored.values()] for name in metrics}
         return Scores(
-            metrics=metrics | self._metric.across_tasks(measured, list(scored)),
+            metrics=metrics | self.metric.across_tasks(measured, list(scored)),
             per_task={name: [scored.get(task, {}).get(name) for task in tasks] for name in metrics},
             videos=list(map(len, rows)),
         )

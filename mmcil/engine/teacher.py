@@ -25,8 +25,10 @@ class Teacher:
     def __init__(
         self, model: BaseModel, distillers: Mapping[str, Distiller], precision: Precision
     ) -> None:
-        self._distillers = {key: one for key, one in distillers.items() if one.layers}
-        self._layers = {layer for distiller in distillers.values() for layer in distiller.layers}
+        self._distillers = {
+            key: one for key, one in distillers.items() if one.layers and one.uses_teacher
+        }
+        self._layers = {layer for one in self._distillers.values() for layer in one.layers}
         self._model = deepcopy(model).eval().requires_grad_(False) if self._layers else None
         self._precision = precision
         self._kept: dict[str, _Answers] = {}  # By the key of a constant sample.

@@ -18,6 +18,14 @@ class IncrementalAccuracy(TaskMetric):
     A run without a memory has no class means, and no ``nme``.
     """
 
+    @property
+    def needs_only_scores(self) -> bool:
+        return type(self).describe is IncrementalAccuracy.describe
+
+    def for_hooks(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        """MMAction2's configs monitor ``acc/top1``, which goes from 0 to 1."""
+        return {'acc/top1': metrics['cnn'] / 100, **metrics}
+
     def check(self, infos: Sequence[Mapping[str, Any]]) -> None:
         if any('captions' in info for info in infos):
             raise UserError(

@@ -13,6 +13,11 @@ class TaskMetric(ABC):
     ``check`` and ``score`` run on rank 0 alone.
     """
 
+    @property
+    def needs_only_scores(self) -> bool:
+        """Whether ``describe`` reads nothing from the pipeline, so that cached features serve."""
+        return False
+
     @abstractmethod
     def describe(self, prediction: BaseDataElement, classes: Sequence[str]) -> dict[str, Any]:
         """What ``score`` needs of one video's prediction, as JSON values. The run saves it."""
@@ -30,6 +35,10 @@ class TaskMetric(ABC):
     ) -> dict[str, float]:
         """Further scores, which follow from a row of the score matrix."""
         return {}
+
+    def for_hooks(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        """Validation scores, under the names that hooks and schedulers may monitor."""
+        return dict(metrics)
 
     def export(self, predictions: Sequence[dict[str, Any]]) -> dict[str, Any]:
         """JSON values in other programs' formats, which the run saves as ``NAME/task_K.json``."""

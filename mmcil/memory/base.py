@@ -27,6 +27,17 @@ class MemoryBuffer(Part, ABC):
     def replay(self, context: TaskContext) -> list[Sample]:
         """The samples to shuffle in with the task's videos, marked ``from_memory``."""
 
+    def exemplars(self, context: TaskContext) -> list[Sample]:
+        """What other parts get as ``context.exemplars()``: the same samples, not augmented."""
+        return self.replay(context)
+
+    def store_tensors_of(self, parts: Sequence[Part]) -> None:
+        """Runs before training, with the parts that give ``exemplar_tensors``, if there are any."""
+        raise ValueError(
+            f'{type(self).__name__} cannot store the tensors of {type(parts[0]).__name__}. '
+            "Use type='mmcil.ExemplarBuffer'."
+        )
+
     def balance(self, context: TaskContext) -> None:
         """Runs after ``end_task``, when old and new classes are held alike. May tune the model."""
 
@@ -38,10 +49,10 @@ class MemoryBuffer(Part, ABC):
 
 
 def require_memory_format(state: dict[str, Any], version: int, key: str) -> None:
-    """Stop unless ``state`` is that of a buffer which stores ``key``, in this ``version``."""
+    """Stop unless ``state`` is that of a buffer which stores ``key``, up to this ``version``."""
     if key not in state:
         raise UserError('The run has another kind of memory. Give it its own `memory.type`.')
-    if (found := state.get('format_version')) != version:
+    if (found := state.get('format_version')) not in range(1, version + 1):
         raise UserError(f'The memory has format version {found!r}. Upgrade mmcil to read it.')
 
 

@@ -6,6 +6,8 @@ from mmcil.models.backbones.resnet_3d import ResNet3D
 from mmcil.models.backbones.resnet_tsm import ResNetTSM
 from mmcil.models.backbones.timm_frames import TimmFrames
 from mmcil.models.captioning.sgn import SGNCaptioner
+from mmcil.models.features import extract_features, extract_logits, labels_of
+from mmcil.models.growing_module import GrowingModule
 from mmcil.models.heads.base import IncrementalHead
 from mmcil.models.heads.cosine import CosineHead
 from mmcil.models.heads.distance import DistanceHead
@@ -17,6 +19,7 @@ from mmcil.models.losses.sigmoid import SigmoidLoss
 __all__ = [
     'CosineHead',
     'DistanceHead',
+    'GrowingModule',
     'IncrementalHead',
     'LinearHead',
     'MultiProxyHead',
@@ -26,4 +29,7 @@ __all__ = [
     'SGNCaptioner',
     'SigmoidLoss',
     'TimmFrames',
+    'extract_features',
+    'extract_logits',
+    'labels_of',
 ]

@@ -8,6 +8,7 @@ from mmengine.model import BaseModel
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from mmcil.runtime.digests import digest
 from mmcil.structures import Batch, Sample, TaskContext
 
 
@@ -18,8 +19,20 @@ def clip_features(model: BaseModel, inputs: Tensor) -> Tensor:
     return frames.reshape(len(inputs), -1, frames.shape[-1]).mean(dim=1)
 
 
-def extract_features(context: TaskContext, samples: Sequence[Sample], description: str) -> Tensor:
-    """The float32 features of ``samples``, ``[N, C]``, on the CPU of every rank."""
+def encoder_digest(model: BaseModel) -> str:
+    """Changes with any weight between the preprocessed input and the head."""
+    state = model.state_dict().items()
+    weights = (one for name, one in state if not name.startswith('cls_head.'))
+    return digest(None, filter(torch.is_tensor, weights))
+
+
+def extract_features(
+    context: TaskContext, samples: Sequence[Sample], description: str = 'encoding'
+) -> Tensor:
+    """The float32 features of ``samples``, ``[N, C]``, on the CPU of every rank.
+
+    Every rank must call it. ``description`` labels the progress bar.
+    """
 
     @torch.no_grad()
     def extract(batch: Batch) -> np.ndarray:
@@ -27,7 +40,23 @@ def extract_features(context: TaskContext, samples: Sequence[Sample], descriptio
         # A row of a tensor would take the whole batch's storage along to other ranks.
         return clip_features(context.model, inputs).cpu().numpy()
 
-    return torch.from_numpy(np.stack(context.map_batches(extract, samples, description)))
+    if not samples:
+        return torch.empty(0, context.model.cls_head.in_channels)
+    if context.map_features is None:
+        rows = context.map_batches(extract, samples, description)
+    else:
+        rows = context.map_features(context.model, extract, samples, description)
+    return torch.from_numpy(np.stack(rows))
+
+
+@torch.no_grad()
+def extract_logits(
+    context: TaskContext, samples: Sequence[Sample], description: str = 'encoding'
+) -> Tensor:
+    """The head's ``[N, seen classes]`` logits for what ``extract_features`` gives, on the CPU."""
+    features = extract_features(context, samples, description)
+    model = context.model
+    return model.cls_head.classify(features.to(model.data_preprocessor.device)).cpu()
 
 
 def new_class_features(context: TaskContext) -> list[Tensor]:
@@ -39,4 +68,5 @@ def new_class_features(context: TaskContext) -> list[Tensor]:
 
 
 def labels_of(samples: Sequence[Sample]) -> Tensor:
+    """Each sample's class, as its row of the head."""
     return torch.tensor([sample.label for sample in samples])

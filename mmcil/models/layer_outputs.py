@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,9 +15,44 @@ class _AllRead(Exception):
     """Ends a forward pass that has nothing more to give."""
 
 
+def _split(name: str) -> tuple[str, list[int]]:
+    """``'backbone:1'`` is the second item of what the module ``backbone`` gives."""
+    module, *places = name.split(':')
+    if not all(place.removeprefix('-').isdecimal() for place in places):
+        raise ValueError(f'in the layer {name!r}, a number must follow each colon.')
+    return module, list(map(int, places))
+
+
+def _item(name: str, output: Any) -> Tensor:
+    for place in _split(name)[1]:
+        if not isinstance(output, tuple | list) or not -len(output) <= place < len(output):
+            raise UserError(f'Layer {name!r} cannot be distilled: its output has no item {place}.')
+        output = output[place]
+    if isinstance(output, tuple | list):
+        raise UserError(
+            f'Layer {name!r} cannot be distilled: it gives no single feature map, but '
+            f'{len(output)} items. Name one, as in {name + ":0"!r}.'
+        )
+    if not isinstance(output, Tensor) or not 2 <= output.ndim <= 5:
+        raise UserError(f'Layer {name!r} cannot be distilled: it gives no single feature map.')
+    return output
+
+
+def _with_item(output: Any, places: list[int], item: Tensor) -> Any:
+    if not places:
+        return item
+    items = list(output)
+    items[places[0]] = _with_item(items[places[0]], places[1:], item)
+    return type(output)(items)
+
+
+def _hook(model: nn.Module, name: str, hook: Callable[..., Any]) -> Any:
+    return model.get_submodule(_split(name)[0]).register_forward_hook(partial(hook, name))
+
+
 def require_layers(model: nn.Module, names: Collection[str]) -> None:
     known = [name for name, _ in model.named_modules()]
-    for name in names:
+    for name, _ in map(_split, names):
         if name not in known:
             raise ValueError(f'the model has no layer {name!r}.{did_you_mean(name, known)}')
 
@@ -32,17 +68,13 @@ def read_layers(
     outputs: dict[str, Tensor] = {}
 
     def keep(name: str, module: nn.Module, inputs: object, output: object) -> None:
-        if not isinstance(output, Tensor) or not 2 <= output.ndim <= 5:
-            raise UserError(f'Layer {name!r} cannot be distilled: it gives no single feature map.')
-        outputs[name] = video_layout(output, batch_size)
+        outputs[name] = video_layout(_item(name, output), batch_size)
         if stop_early and len(outputs) == len(names):
             raise _AllRead
 
     with ExitStack() as hooks, suppress(_AllRead):
         for name in names:
-            hooks.enter_context(
-                model.get_submodule(name).register_forward_hook(partial(keep, name))
-            )
+            hooks.enter_context(_hook(model, name, keep))
         yield outputs
     if silent := [name for name in names if name not in outputs]:
         raise UserError(f'Layer {silent[0]!r} cannot be distilled: the model never calls it.')
@@ -57,15 +89,14 @@ def layer_gradients(
     """
     probes: dict[str, Tensor] = {}
 
-    def probe(name: str, module: nn.Module, inputs: object, output: Tensor) -> Tensor:
-        probes[name] = torch.zeros_like(output, requires_grad=True)
-        return output + probes[name]
+    def probe(name: str, module: nn.Module, inputs: object, output: Any) -> Any:
+        item = _item(name, output)
+        probes[name] = torch.zeros_like(item, requires_grad=True)
+        return _with_item(output, _split(name)[1], item + probes[name])
 
     with read_layers(model, names, batch_size), ExitStack() as hooks:
         for name in names:
-            hooks.enter_context(
-                model.get_submodule(name).register_forward_hook(partial(probe, name))
-            )
+            hooks.enter_context(_hook(model, name, probe))
         value = run()
     gradients = torch.autograd.grad(value, list(probes.values()), materialize_grads=True)
     return {

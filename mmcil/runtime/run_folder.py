@@ -12,12 +12,12 @@ from mmcil.errors import UserError, some
 from mmcil.runtime.atomic import atomic_file
 
 # A metric may export into a folder of any name.
-_INHERITED = ('memory/**/[!.]*', 'previews/[!.]*', '*/task_*.json')
+_INHERITED = ('memory/**/[!.]*', 'previews/[!.]*', '*/task_*.json', 'feature_cache.pth')
 # What mmcil reads or writes in a run that exists.
 _OWN = (
     *('.lock', 'results.json', 'last_epoch.pth', 'task_*.pth', '*/task_*.json'),
     *('memory', 'memory/**/*', 'previews', 'previews/*', 'pending', 'pending/**/*'),
-    *('predictions', 'captions'),
+    *('predictions', 'captions', 'feature_cache.pth'),
 )
 
 
@@ -30,6 +30,7 @@ class RunFolder:
         self.results = self.path / 'results.json'
         self.report = self.path / 'report.html'
         self.epoch_checkpoint = self.path / 'last_epoch.pth'
+        self.feature_cache = self.path / 'feature_cache.pth'
         self._lock: BinaryIO | None = None
 
     def task_checkpoint(self, index: int) -> Path:

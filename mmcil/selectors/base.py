@@ -1,9 +1,12 @@
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from mmcil.errors import UserError
 from mmcil.structures import Part, TaskContext
@@ -36,7 +39,7 @@ class ParameterSelector(Part, ABC):
         trainable = {
             name: one for name, one in context.model.named_parameters() if one.requires_grad
         }
-        protected = 0
+        self._guards, self._frozen, protected = [], [], 0
         for name, mask in self.select(context).items():
             parameter = context.model.get_parameter(name)
             if mask.dtype != torch.bool or mask.shape != parameter.shape:
@@ -58,12 +61,25 @@ class ParameterSelector(Part, ABC):
     def attach(self, optimizer: Optimizer) -> None:
         """The loop calls this with the task's optimizer."""
         optimizer.register_step_pre_hook(self._mask_gradients)
-        optimizer.register_step_post_hook(self._put_back)
+        optimizer.register_step_post_hook(lambda *_: _put_back(self._guards))
 
     def end_task(self, context: TaskContext) -> None:
         for parameter in self._frozen:
             parameter.requires_grad_(True)
-        self._guards, self._frozen = [], []
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """The loop holds the same weights while the memory and other parts tune the model."""
+        nothing = torch.tensor(False)
+        whole = [_Guard(one, nothing.to(one.device), one.detach().clone()) for one in self._frozen]
+        guards, self._guards, self._frozen = [*self._guards, *whole], [], []
+
+        def after_step(*_: object) -> None:
+            _put_back([guard for guard in guards if guard.parameter.grad is not None])
+
+        with register_optimizer_step_post_hook(after_step):
+            yield
+        _put_back(guards)
 
     def statistics(self) -> dict[str, float]:
         """The percentage of the otherwise trainable weights that could not move."""
@@ -74,7 +90,8 @@ class ParameterSelector(Part, ABC):
             if parameter.grad is not None:
                 parameter.grad.mul_(may_move)
 
-    @torch.no_grad()
-    def _put_back(self, *_: object) -> None:
-        for parameter, may_move, start in self._guards:
-            torch.where(may_move, parameter, start, out=parameter)
+
+@torch.no_grad()
+def _put_back(guards: list[_Guard]) -> None:
+    for parameter, may_move, start in guards:
+        torch.where(may_move, parameter, start, out=parameter)

@@ -34,6 +34,8 @@ class FgSS(ParameterSelector):
             thresholds a product, which is 0 for any weight that the random mask zeroes.
     """
 
+    idle_in_base_task = True
+
     def __init__(
         self,
         sigma: float = 0.5,

@@ -26,6 +26,8 @@ class FixedLayers(ParameterSelector):
         norm_statistics: Whether every batch norm normalises by its stored statistics.
     """
 
+    idle_in_base_task = True
+
     def __init__(self, layers: Sequence[str] = (), norm_statistics: bool = True) -> None:
         require_names('layers', layers, minimum=0)
         require_choice('norm_statistics', norm_statistics, True, False)

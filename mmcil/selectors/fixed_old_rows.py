@@ -11,6 +11,8 @@ from mmcil.structures import TaskContext
 class FixedOldRows(ParameterSelector):
     """Holds the old classes' rows of the head still, as UCIR does (Hou et al., CVPR 2019)."""
 
+    idle_in_base_task = True
+
     def select(self, context: TaskContext) -> dict[str, Tensor]:
         if not hasattr(context.model, 'cls_head'):
             raise UserError('FixedOldRows is for recognizers. Remove it from `selectors`.')

@@ -1,9 +1,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from mmengine.model import BaseModel
+from torch import Tensor
 
 from mmcil.runtime.precision import Precision
 from mmcil.structures.sample import Batch, Sample
@@ -35,6 +36,9 @@ class TaskContext:
         map_batches: Runs a function over samples. Every rank must call it.
         precision: The run's number format.
         work_dir: The run's folder.
+        read_memory: What ``exemplars`` calls.
+        map_features: What ``extract_features`` calls in place of ``map_batches``, so that the
+            same weights encode no sample twice.
     """
 
     task: Task
@@ -44,12 +48,18 @@ class TaskContext:
     map_batches: MapBatches
     precision: Precision
     work_dir: Path
+    read_memory: Callable[['TaskContext'], list[Sample]] | None = None
+    map_features: Callable[..., list[Any]] | None = None
+
+    def exemplars(self) -> list[Sample]:
+        """What the memory holds, not augmented. In ``finish_task`` it holds this task too."""
+        return [] if self.read_memory is None else self.read_memory(self)
 
 
 class TaskAware:
     """Is told of each task. Any module of the model may inherit this, in order to grow.
 
-    Both methods run on every rank, under the same seed, and run again if the run is
+    Its methods run on every rank, under the same seed, and run again if the run is
     resumed before the task was committed.
     """
 
@@ -57,7 +67,10 @@ class TaskAware:
         """Runs before the task's optimizer is built."""
 
     def end_task(self, context: TaskContext) -> None:
-        """Runs after training. It is the last chance to read the task's videos."""
+        """Runs after training, before the memory is filled."""
+
+    def finish_task(self, context: TaskContext) -> None:
+        """Runs after the memory is filled and balanced, and before scoring. May tune the model."""
 
     def statistics(self) -> dict[str, float]:
         """Figures about the latest task, for ``results.json``."""
@@ -65,7 +78,29 @@ class TaskAware:
 
 
 class Part(TaskAware):
-    """A piece of a method that lives outside the model, and in its checkpoints."""
+    """A piece of a method that lives outside the model, and in its checkpoints.
+
+    Attributes:
+        idle_in_base_task: True promises that it leaves the base task's weights as they would be
+            without it, so that a sweep over its settings can share one base task. Each subclass
+            must say so for itself.
+    """
+
+    idle_in_base_task: ClassVar[bool] = False
+
+    def hold_out(self, context: TaskContext) -> Sequence[Sample]:
+        """Those of the task's videos and of ``context.exemplars()`` not to train on in this task.
+
+        It runs after every ``begin_task``. The memory may still choose a video that is held out.
+        """
+        return ()
+
+    def exemplar_tensors(self, context: TaskContext, videos: Sequence[Sample]) -> dict[str, Tensor]:
+        """Tensors to store with the exemplars of ``videos``: by name, a row for each video.
+
+        They count in the memory's bytes, and come back in ``Step.tensors``.
+        """
+        return {}
 
     def state_dict(self) -> dict[str, Any]:
         """What a resumed run needs, as tensors and plain Python values."""

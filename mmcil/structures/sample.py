@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmcil.errors import UserError
+from mmcil.errors import UserError, is_plugin_bug
 from mmcil.runtime.crashes import named_on_crash
 from mmcil.runtime.stalls import ended_on_stall
 from mmcil.runtime.video_files import require_whole_video
@@ -27,6 +27,7 @@ class Sample:
         pipeline: Turns ``info`` into a dict of ``inputs`` and ``data_samples``.
         from_memory: Whether it is an exemplar.
         is_constant: Whether the model gets the same input from it every time.
+        content: Where it is known, a name that no sample with another input has, in any run.
     """
 
     key: str
@@ -35,6 +36,7 @@ class Sample:
     pipeline: Callable[[dict[str, Any]], dict[str, Any]]
     from_memory: bool = False
     is_constant: bool = False
+    content: str = ''
 
     def source_size(self) -> int:
         """Tells videos of one name apart: a file's bytes, or a folder's frames. Else 0."""
@@ -57,6 +59,8 @@ class Sample:
         except UserError:
             raise
         except Exception as error:  # Decoders raise many types, and none names the file.
+            if is_plugin_bug(error):
+                raise
             reason = ' '.join(str(error).split())[:300]
             raise UserError(
                 f'Cannot load {where} ({type(error).__name__}: {reason}). '

@@ -25,3 +25,12 @@ class Step:
     teacher: Mapping[str, Tensor] | None
     batch: Batch
     task: Task
+
+    @property
+    def tensors(self) -> list[dict[str, Tensor]]:
+        """For each sample, what the memory stores with it, on the device. A video has nothing."""
+        device = self.model.data_preprocessor.device
+        return [
+            {name: tensor.to(device) for name, tensor in sample.get('tensors', {}).items()}
+            for sample in self.batch['data_samples']
+        ]

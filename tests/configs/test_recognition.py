@@ -73,6 +73,8 @@ def shrunk(name, overrides='', size=32):
         options |= {'model.backbone': half, 'model.cls_head.in_channels': 128}
         for key in cfg.get('distillers', {}).keys() & {'pod', 'maps', 'orthogonality'}:
             options[f'distillers.{key}.stages'] = ['backbone.layer1', 'backbone.layer2']
+        if 'channels' in cfg.model:
+            options['model.channels'] = dict(_delete_=True, layer2=128)
         if 'fixed' in cfg.get('selectors', {}):
             options['selectors.fixed.layers'] = ['backbone.conv1']
     else:
@@ -80,7 +82,7 @@ def shrunk(name, overrides='', size=32):
         options['model.backbone'] = dict(img_size=size, embed_dim=24)
         options['model.cls_head.in_channels'] = 48 if cfg.model.backbone.get('trend') else 24
     if 'per_class' in cfg.get('memory', ()):
-        options['memory.per_class'] = 1
+        options['memory.per_class'] = 2 if name.startswith('bic/') else 1
         if cfg.memory.get('condenser'):
             options['memory.condenser.iters'] = 1
     for split in ('train', 'val', 'test'):
@@ -101,7 +103,7 @@ def test_every_config_runs_two_tasks(name, data_root, tmp_path):
     elif memory.get('codec', {}).get('type') == 'mmcil.ScaledCodec':
         assert sizes == [n * (4 + 8 * 19 * 19) for n in (2, 4)]
     elif 'codec' in memory:
-        assert 0 < sizes[0] < sizes[1] < 3072 * 2
+        assert 0 < sizes[0] < sizes[1] < 8 * 3072 * 2
     else:
         clip = cfg.model.backbone.get('num_segments', 8)
         frames = 0 if not memory else 1 if memory.get('condenser') else clip

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from mmcil.engine.checkpoints import format as checkpoint_format
 from mmcil.engine.checkpoints import recorder
 from mmcil.engine.scorer import Scorer
 from mmcil.errors import UserError
@@ -51,7 +52,7 @@ def test_a_run_stopped_in_training_resumes_bit_for_bit(
         pytest.param(ShardWriter, 'write', 7, id='half a shard'),
         pytest.param(NearestMean, 'fit', 2, id='after the shard'),
         pytest.param(Scorer, 'score', 1, id='scoring'),
-        pytest.param(recorder.checkpoint, 'atomic_file', 6, id='before the checkpoint'),
+        pytest.param(checkpoint_format, 'atomic_file', 6, id='before the checkpoint'),
         pytest.param(recorder.Recorder, '_write_results', 3, id='before the last results'),
     ],
 )

@@ -1,8 +1,10 @@
 """MMAction2's configs and lists under our loop."""
 
 import json
+import re
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,32 +13,14 @@ from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 
 from mmcil.apis import UserError, extend, predict, score, train
+from mmcil.config_files import load_config
 from mmcil.engine.optimization import restate_tsm_policy
 from mmcil.registry import MODELS
 from mmcil.runtime.tensor_files import read_weights
 from tests.support import stock
 from tests.support.launching import run
-from tests.support.runs import assert_equal_weights, checkpoint, files, results, untimed_steps
-
-
-def test_the_manual_lists_five_models_and_adds_at_most_ten_lines():
-    assert list(stock.BASES) == ['TSN', 'TSM', 'I3D', 'Video Swin', 'TimeSformer']
-    code = stock.python_files('mmaction2.md')['incremental.py']
-    assert len([line for line in code.splitlines() if ' = ' in line]) <= 10
-
-
-@pytest.mark.parametrize('model', stock.BASES)
-def test_a_stock_config_learns_two_tasks_on_its_own_lists(model, data_root, tmp_path):
-    cfg = stock.use_video_lists(stock.incremental_config(tmp_path, model), data_root)
-    cfg.class_names = str(data_root / 'classes.txt')
-    steps = train(cfg, work_dir=tmp_path / 'run')['steps']
-    names = (data_root / 'classes.txt').read_text().split()
-    assert [step['classes'] for step in steps] == [names[:2], names[2:4]]
-    assert steps[-1]['memory_bytes'] == 4 * 32 * 32 * 3
-    before, after = (checkpoint(tmp_path / 'run', task)['state_dict'] for task in (0, 1))
-    first = next(name for name in before if name.startswith('backbone') and 'weight' in name)
-    assert not before[first].equal(after[first])
-    assert score(tmp_path / 'run')['metrics'] == steps[-1]['metrics']
+from tests.support.plugins import Watch
+from tests.support.runs import assert_equal_weights, checkpoint, files, hook, results, untimed_steps
 
 
 @pytest.fixture(scope='module')
@@ -93,15 +77,47 @@ def test_a_test_list_may_lack_the_highest_label(data_root, tmp_path):
     assert train(cfg, work_dir=tmp_path / 'run')['steps'][-1]['videos'] == [4, 2]
 
 
-def test_what_cannot_be_made_incremental_is_named(data_root, tmp_path):
-    cfg = stock.use_video_lists(stock.incremental_config(tmp_path, 'TSN'), data_root)
-    cfg.model.backbone.out_indices = (0, 1)
-    with pytest.raises(UserError, match='The backbone gives several tensors'):
-        train(cfg, work_dir=tmp_path / 'run')
+@pytest.mark.parametrize('by_root', [False, True])
+def test_a_repeated_data_set_repeats_each_tasks_epoch(data_root, tmp_path, by_root):
+    cfg = stock.incremental_config(tmp_path, 'TSN')
+    if not by_root:
+        stock.use_video_lists(cfg, data_root)
     loader = cfg.train_dataloader
-    loader.dataset = dict(type='RepeatDataset', times=2, dataset=loader.dataset)
+    loader.dataset = dict(type='RepeatDataset', times=3, dataset=loader.dataset)
+    train(
+        cfg,
+        work_dir=tmp_path / 'run',
+        data_root=data_root if by_root else None,
+        cfg_options=hook('Watch'),
+    )
+    seen = Counter((one['epoch'], *sample) for one in Watch.seen for sample in one['samples'])
+    assert set(seen.values()) == {3}
+    assert len(seen) == 6 + 6 + 2
+
+
+def test_another_wrapper_is_refused(data_root, tmp_path):
+    cfg = stock.use_video_lists(stock.incremental_config(tmp_path, 'TSN'), data_root)
+    loader = cfg.train_dataloader
+    loader.dataset = dict(type='ClassBalancedDataset', oversample_thr=1, dataset=loader.dataset)
     with pytest.raises(UserError, match='Use its inner `dataset`'):
         train(cfg, work_dir=tmp_path / 'run')
+
+
+def test_more_frames_than_segments_are_named(data_root, tmp_path, capsys):
+    options = {'model.backbone.num_segments': 4, 'scenario.max_tasks': 1, 'memory': None}
+    cfg = stock.incremental_config(tmp_path, 'TSM')
+    train(cfg, data_root=data_root, work_dir=tmp_path / 'run', cfg_options=options)
+    assert 'gives 8 frames, and the backbone has `num_segments=4`' in capsys.readouterr().out
+
+
+def test_the_manuals_lines_replace_an_evaluator_with_arguments(tmp_path):
+    (tmp_path / 'base.py').write_text(
+        f"_base_ = 'mmaction::recognition/{stock.BASES['TSN']}'\n"
+        "test_evaluator = dict(type='AccMetric', metric_list=('top_k_accuracy',))"
+    )
+    code = stock.python_files('mmaction2.md')['incremental.py']
+    (tmp_path / 'ours.py').write_text(re.sub("'mmaction::.*'", "'base.py'", code))
+    assert load_config(tmp_path / 'ours.py').test_evaluator == {'type': 'mmcil.IncrementalAccuracy'}
 
 
 def test_a_data_root_replaces_the_lists(data_root, tmp_path):

@@ -51,3 +51,17 @@ def test_a_head_that_cannot_be_imprinted_is_refused_before_training(data_root, t
     with pytest.raises(UserError, match='needs a head of cosines, not LinearHead'):
         train_tiny(data_root, tmp_path, options)
     assert not list(tmp_path.glob('*.pth'))
+
+
+@pytest.mark.parametrize('balance', [dict(lr=0.1), dict(imprint=True, epochs=0)])
+def test_rows_that_a_selector_fixes_stay_through_balancing(balance, data_root, tmp_path):
+    options = {'selectors.old': dict(type='mmcil.FixedOldRows'), 'scenario.max_tasks': 2}
+    rows = {}
+    for name, own in dict(balanced=balance, plain=None).items():
+        train_tiny(data_root, tmp_path / name, options | {'memory.balance': own})
+        rows[name] = [
+            checkpoint(tmp_path / name, task)['state_dict']['cls_head.fc_cls.weight']
+            for task in (0, 1)
+        ]
+    assert rows['balanced'][1][:2].equal(rows['balanced'][0])
+    assert not rows['balanced'][1][2:].equal(rows['plain'][1][2:])

@@ -38,3 +38,20 @@ def test_a_layer_that_never_runs_is_named():
     model = nn.ModuleDict(dict(used=nn.Identity(), idle=nn.Identity()))
     with pytest.raises(UserError, match="'idle'"), read_layers(model, ['idle'], batch_size=1):
         model['used'](torch.ones(1, 1))
+
+
+class _Pathways(torch.nn.Module):
+    def forward(self, x):
+        return 2 * x, [3 * x, 5 * x]
+
+
+def test_an_item_of_a_tuple_is_read_by_its_place():
+    model, x = torch.nn.Sequential(_Pathways()), torch.ones(2, 3)
+    with read_layers(model, ['0:0', '0:1:-1'], 2) as outputs:
+        model(x)
+    assert {name: float(one.mean()) for name, one in outputs.items()} == {'0:0': 2, '0:1:-1': 5}
+    gradients = layer_gradients(model, ['0:1:0'], 2, lambda: 7 * model(x)[1][0].sum())
+    assert (gradients['0:1:0'] == 7).all()
+    for name, message in {'0': "Name one, as in '0:0'", '0:2': 'has no item 2'}.items():
+        with pytest.raises(UserError, match=message), read_layers(model, [name], 2):
+            model(x)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from mmcil.datasets.formats.catalog import Catalog
 from mmcil.errors import some
+from mmcil.runtime.file_hashes import sha256_of
 
 _SAMPLE_BYTES = 4096
-_BLOCK_BYTES = 2**20
 
 
 def find_copies(folder: Path, names: Iterable[str]) -> list[list[str]]:
@@ -20,7 +20,7 @@ def find_copies(folder: Path, names: Iterable[str]) -> list[list[str]]:
     Only files of one size are opened, and only those that agree in their middle are read whole.
     """
     groups = [sorted(set(names))]
-    for mark in (os.path.getsize, _middle, _sha256):
+    for mark in (os.path.getsize, _middle, sha256_of):
         groups = [alike for group in groups for alike in _alike(folder, group, mark)]
     return sorted(groups)
 
@@ -73,11 +73,3 @@ def _middle(path: Path) -> bytes:
     with path.open('rb') as file:
         file.seek(path.stat().st_size // 2)
         return hashlib.sha256(file.read(_SAMPLE_BYTES)).digest()
-
-
-def _sha256(path: Path) -> bytes:
-    state = hashlib.sha256()
-    with path.open('rb') as file:
-        while block := file.read(_BLOCK_BYTES):
-            state.update(block)
-    return state.digest()

@@ -16,6 +16,13 @@ from mmcil.runtime.tensor_files import read_tensor_file
 FORMAT_VERSION = 2
 
 
+class History(TypedDict):
+    """The validation of an unfinished task."""
+
+    scores: dict[int, dict[str, float]]  # By the number of epochs before them.
+    best_weights: dict[str, torch.Tensor] | None
+
+
 class Progress(TypedDict):
     """How far the training of an unfinished task has come."""
 
@@ -24,6 +31,7 @@ class Progress(TypedDict):
     seconds: float
     optimizer: dict[str, Any]
     optimizer_type: str
+    validation: History
 
 
 class Checkpoint(TypedDict):
@@ -69,6 +77,8 @@ def as_checkpoint(content: object, path: Path) -> Checkpoint | None:
     if not isinstance(content, dict) or 'format_version' not in content:
         return None
     if content['format_version'] == 1:
+        if content.get('progress'):
+            content['progress']['validation'] = History(scores={}, best_weights=None)
         unknown = [None] * len(content.get('tasks', ()))
         content = dict(content, format_version=2, trained_on=unknown, folder=None)
     if content['format_version'] != FORMAT_VERSION:

@@ -11,7 +11,13 @@ from mmengine.config import Config
 from mmengine.runner.checkpoint import weights_to_cpu
 from torch import Tensor
 
-from mmcil.engine.checkpoints.format import FORMAT_VERSION, Checkpoint, Progress, save_checkpoint
+from mmcil.engine.checkpoints.format import (
+    FORMAT_VERSION,
+    Checkpoint,
+    History,
+    Progress,
+    save_checkpoint,
+)
 from mmcil.engine.checkpoints.mid_epoch import MidEpoch
 from mmcil.engine.checkpoints.stored_config import plain_config
 from mmcil.engine.method import Method
@@ -74,12 +80,18 @@ class Recorder:
             on_main_rank(self._write_results)
 
     def save_epoch(
-        self, tasks: Sequence[Task], epochs: int, stopped: MidEpoch | None, seconds: float
+        self,
+        tasks: Sequence[Task],
+        epochs: int,
+        stopped: MidEpoch | None,
+        seconds: float,
+        validation: History,
     ) -> None:
         progress = Progress(
             epochs=epochs,
             mid_epoch=stopped,
             seconds=seconds,
+            validation=validation,
             optimizer=self._runner.optim_wrapper.state_dict(),
             optimizer_type=type(self._runner.optim_wrapper.optimizer).__name__,
         )

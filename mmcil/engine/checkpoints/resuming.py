@@ -2,18 +2,19 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
+from mmengine.config import Config
 from mmengine.model import BaseModel
 
+from mmcil.engine.checkpoints import initial_weights
 from mmcil.engine.checkpoints.base_task import BaseTask, read_base_task
 from mmcil.engine.checkpoints.format import Checkpoint, load_checkpoint
 from mmcil.engine.checkpoints.stored_config import changed_keys, split_of, without_weights
 from mmcil.errors import UserError, some
 from mmcil.models.weights import load_weights
 from mmcil.runtime.console import warn
-from mmcil.runtime.ranks import copy_from_main_rank, on_main_rank
+from mmcil.runtime.ranks import on_main_rank
 from mmcil.runtime.run_folder import RunFolder
 from mmcil.scenarios.base import Scenario
 from mmcil.structures.task import Task, chain_tasks
@@ -105,16 +106,11 @@ class Origin:
         if self.is_inherited and (checkpoint := self._last_task):
             on_main_rank(lambda: self._folder.inherit(checkpoint.parent, self.finished_tasks))
 
-    def initialize(self, model: BaseModel) -> None:
+    def initialize(self, model: BaseModel, cfg: Config) -> None:
         """Give ``model`` the weights that the next task starts from."""
         if self.committed:
             load_weights(model, self.committed['state_dict'], self._last_task)
         elif self.base:
             load_weights(model, self.base.weights, self.base.path)
         else:
-            try:
-                # On every rank, because MMEngine's downloads wait for all of them.
-                model.init_weights()
-            except (KeyError, OSError, RuntimeError, UnpicklingError) as error:
-                raise UserError(f'The initial weights of `model` do not load: {error}') from error
-            copy_from_main_rank(model.state_dict().values())
+            initial_weights.initialize(model, cfg)

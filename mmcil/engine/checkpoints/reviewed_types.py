@@ -16,6 +16,7 @@ _OWN = """
     FgSS FixedLayers FixedOldRows
     ClassStatistics ExemplarBuffer FrameCondenser Herding NearestToMean RandomSampling
     JPEGCodec RawCodec ScaledCodec WebPCodec
+    AdapterRecognizer BiC DarkExperience WeightAligning
 """
 OWN = frozenset(_OWN.split())
 
@@ -68,7 +69,7 @@ _OPTIMIZATION = """
 _RUNTIME = """
     AccMetric ValLoop TestLoop LogProcessor
     CheckpointHook DistSamplerSeedHook EmptyCacheHook IterTimerHook LoggerHook ParamSchedulerHook
-    RuntimeInfoHook SyncBuffersHook
+    EarlyStoppingHook RuntimeInfoHook SyncBuffersHook
     ActionVisualizer Visualizer LocalVisBackend TensorboardVisBackend
 """
 UPSTREAM = frozenset(f'{_MODELS}{_LAYERS}{_DATA}{_OPTIMIZATION}{_RUNTIME}'.split())

@@ -16,7 +16,7 @@ _SCORING_KEYS = (
     *('val_dataloader', 'test_dataloader', 'test_evaluator'),
 )
 # A checkpoint holds the weights that these would fetch.
-_WEIGHT_KEYS = ('pretrained', 'init_cfg')
+_WEIGHT_KEYS = ('pretrained', 'init_cfg', 'load_from')
 
 
 def plain_config(cfg: Config) -> dict[str, Any]:

@@ -2,21 +2,20 @@
 
 from copy import deepcopy
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
-from mmcil.datasets.locations import anchor_data
+from mmcil.datasets.locations import anchor_data, unwrap_repeats
 from mmcil.datasets.video.reader_choice import apply_reader
 from mmcil.errors import UserError, config_key, require_count
 
 _REQUIRED_KEYS = ('work_dir', 'model', 'scenario', 'train_cfg', 'train_dataloader', 'optim_wrapper')
 # A run would go ahead without these, were they mistyped.
-_OPTIONAL_KEYS = ('memory', 'distillers', 'selectors', 'frame_cache')
+_OPTIONAL_KEYS = ('memory', 'distillers', 'selectors', 'extra_parts', 'frame_cache')
 # Stock settings that assume a model which is built, wrapped and loaded once.
 _REFUSED_KEYS = dict(
-    load_from='Use --resume without a path, --base-from, or `model.backbone.pretrained`. '
-    'To score a checkpoint, use `mmcil test`.',
     model_wrapper_cfg='Use `find_unused_parameters`, if that is what it was for.',
     sync_bn="Use norm_cfg=dict(type='SyncBN') in the backbone.",
     compile='Remove it.',
@@ -32,6 +31,7 @@ def resolve_config(given: Config | dict[str, Any]) -> Config:
     cfg = Config(deepcopy(values), format_python_code=False)
     _check_keys(cfg)
     cfg.work_dir = str(cfg.work_dir)
+    unwrap_repeats(cfg)
     anchor_data(cfg)
     apply_reader(cfg)
     # MMAction2's `inference_recognizer` reads this copy, which overrides do not reach.
@@ -50,9 +50,26 @@ def resolve_config(given: Config | dict[str, Any]) -> Config:
 
 
 def _check_keys(cfg: Config) -> None:
-    for key in _REQUIRED_KEYS:
-        if cfg.get(key) is None:
-            raise UserError(f'The config has no `{key}`. `mmcil config` lists complete configs.')
+    if missing := [f'`{key}`' for key in _REQUIRED_KEYS if cfg.get(key) is None]:
+        raise UserError(
+            f'The config has no {" and no ".join(missing)}. `mmcil config` lists complete configs.'
+        )
+    # MMAction2's `--resume PATH` arrives as this.
+    source = Path(str(cfg.get('load_from'))).absolute()
+    if (
+        cfg.get('load_from')
+        and source.parent == Path(str(cfg.work_dir)).absolute()
+        and cfg.get('resume')
+    ):
+        raise UserError(
+            'Config key `load_from` cannot name the checkpoint to resume from. '
+            'Use --resume without a path.'
+        )
+    if str(cfg.model.get('type')).endswith('RecognizerOmni'):
+        raise UserError(
+            'OmniSource trains two heads on two data sets at once, which has no incremental form. '
+            "Start from SlowOnly's config instead."
+        )
     for key, advice in _REFUSED_KEYS.items():
         if cfg.get(key):
             raise UserError(f'Config key `{key}` does not work across tasks. {advice}')
@@ -63,5 +80,5 @@ def _check_keys(cfg: Config) -> None:
     scaling = cfg.get('auto_scale_lr') or {}
     if scaling.get('enable') and 'base_batch_size' not in scaling:
         raise UserError('--auto-scale-lr needs `auto_scale_lr.base_batch_size` in the config.')
-    if 'EMAHook' in str(cfg.get('custom_hooks')):
+    if 'EMAHook' in str([cfg.get('custom_hooks'), cfg.get('default_hooks')]):
         raise UserError("EMAHook's copy of the model cannot grow. Remove it from `custom_hooks`.")

@@ -17,7 +17,7 @@ from mmcil.engine.checkpoints.format import Checkpoint
 from mmcil.engine.checkpoints.stored_config import split_of
 from mmcil.errors import UserError, config_key, require_choice, some
 from mmcil.runtime.console import warn
-from mmcil.runtime.ranks import on_main_rank
+from mmcil.runtime.ranks import join_shares, my_share, on_main_rank
 from mmcil.structures import Sample, Task
 
 
@@ -38,6 +38,7 @@ class HeldOut:
         with config_key('train_cfg'):
             require_choice('split', split, 'test', 'val')
         self._own = _source(cfg, split)
+        self._contents: dict[tuple[int, str], str] = {}  # By source and key.
         self._known: list[dict[str, int]] = []
         if stored and split_of(stored['config']) == split:
             self._known = stored['held_out']
@@ -133,6 +134,18 @@ class HeldOut:
                     found.samples.append(replace(sample, key=key))
                 found.rows[-1].append(rows[place])
         return found
+
+    def with_contents(self, videos: Videos, tasks: Sequence[Task]) -> list[Sample]:
+        """The samples of ``videos``, each with its ``content``. A file is read once in a run."""
+        sources = {}
+        for task, rows in reversed(list(zip(tasks, videos.rows, strict=True))):
+            sources.update(dict.fromkeys(rows, self._source(task)))
+        names = [(id(sources[row]), one.info['key']) for row, one in enumerate(videos.samples)]
+        new = [row for row, name in enumerate(names) if name not in self._contents]
+        found = join_shares([sources[row].content(videos.samples[row]) for row in my_share(new)])
+        self._contents.update(zip((names[row] for row in new), found, strict=True))
+        pairs = zip(videos.samples, names, strict=True)
+        return [replace(sample, content=self._contents[name]) for sample, name in pairs]
 
     def _source(self, task: Task) -> Any:
         return self._earlier[task.index][1] if task.index < len(self._earlier) else self._own

@@ -33,6 +33,8 @@ class Loaders:
         if sampler and not str(sampler['type']).endswith('DefaultSampler'):
             raise ValueError('mmcil orders the samples itself, and takes no other `sampler`.')
         self.batch_size: int = options.pop('batch_size', 1)
+        self._repeats: int = options.pop('repeats', 1)
+        require_count('repeats', self._repeats)
         self.num_workers: int = options.pop('num_workers', 0)
         require_count('batch_size', self.batch_size)
         require_count('num_workers', self.num_workers, minimum=0)
@@ -45,7 +47,7 @@ class Loaders:
 
     def for_training(self, samples: Sequence[Sample]) -> DataLoader:
         """Give its sampler the epoch's ``key`` before each pass."""
-        sampler = EpochSampler(samples)
+        sampler = EpochSampler(samples, self._repeats)
         return self._build(
             samples,
             sampler,
@@ -96,19 +98,24 @@ class Loaders:
 class EpochSampler(Sampler[Ticket]):
     """Shuffles by ``key``, and repeats the first samples until all ranks have equally many."""
 
-    def __init__(self, samples: Sequence[Sample]) -> None:
-        self._samples = samples
+    def __init__(self, samples: Sequence[Sample], repeats: int = 1) -> None:
+        self._samples, self._repeats = samples, repeats
         self.key: Key = ()
         self.start = 0  # This rank's samples that a stopped epoch has behind it.
 
     def __len__(self) -> int:
-        return -(-len(self._samples) // get_world_size())
+        return -(-len(self._samples) * self._repeats // get_world_size())
 
     def __iter__(self) -> Iterator[Ticket]:
-        places = [draw(*self.key, 'order', s.from_memory, s.key) for s in self._samples]
-        order = sorted(range(len(places)), key=places.__getitem__)
+        keys = [self.key, *((*self.key, 'repeat', number) for number in range(1, self._repeats))]
+        order = [(index, key) for key in keys for index in range(len(self._samples))]
+        order.sort(key=self._place)
         padded = list(islice(cycle(order), len(self) * get_world_size()))
-        return ((index, self.key) for index in my_share(padded)[self.start :])
+        return iter(my_share(padded)[self.start :])
+
+    def _place(self, ticket: Ticket) -> int:
+        index, key = ticket
+        return draw(*key, 'order', self._samples[index].from_memory, self._samples[index].key)
 
 
 class _Samples(Dataset):

@@ -73,7 +73,7 @@ class FrozenRecognizer:
             maps, arguments = self._model.extract_feat(
                 self._normalised(stretch(frames, length)[None])
             )
-        if maps.ndim < 4:
+        if not isinstance(maps, Tensor) or maps.ndim < 4:
             return None
         maps = maps.float().requires_grad_()
         (gradient,) = torch.autograd.grad(self._model.cls_head(maps, **arguments)[0, label], maps)

@@ -69,11 +69,11 @@ class Budget:
         A video that comes again is held once. Another of the same name takes nothing from it.
         """
         share = self.share(classes)
-        again = set(map(_video_of, new))
+        again = {record.video for record in new}
         counts, sizes, kept = Counter[int](), Counter[int](), []
-        for record in [*new, *(one for one in old if _video_of(one) not in again)]:
+        for record in [*new, *(one for one in old if one.video not in again)]:
             counts[record.label] += 1
-            sizes[record.label] += record.size
+            sizes[record.label] += record.total_size
             if counts[record.label] <= share.exemplars and sizes[record.label] <= share.size:
                 kept.append(record)
         return kept[len(new) :]
@@ -94,12 +94,8 @@ def room_for_new(
 
     return Share(
         min(room(share.exemplars, len(held)), videos_now),
-        room(share.size, sum(record.size for record in held)),
+        room(share.size, sum(record.total_size for record in held)),
     )
-
-
-def _video_of(record: Record) -> tuple[str, int, int]:
-    return record.key, record.label, record.source_size
 
 
 @dataclass
@@ -117,12 +113,12 @@ class Opening:
             return waiting
         if not self.made:
             return waiting[:1]
-        used = sum(one.record.size for one in self.made)
+        used = sum(one.record.total_size for one in self.made)
         return waiting[: max(int((self.room - used) * len(self.made) // max(used, 1)), 0)]
 
     def taken(self) -> list[Made]:
         """Those that fit, and always the first: older exemplars make way for it."""
-        ends = accumulate(one.record.size for one in self.made)
+        ends = accumulate(one.record.total_size for one in self.made)
         return self.made[: max(sum(end <= self.room for end in ends), 1)]
 
 

@@ -20,14 +20,15 @@ from mmcil.memory.exemplars.previews import remove_previews
 from mmcil.memory.exemplars.recipe import Recipe
 from mmcil.memory.exemplars.replay import ReplayPipeline
 from mmcil.memory.exemplars.shards import Record, read_frames, remove_unlisted_shards
+from mmcil.memory.exemplars.tensors import ExemplarTensors
 from mmcil.memory.exemplars.writer import Maker, store
 from mmcil.memory.fidelity import feature_errors
 from mmcil.models.features import extract_features, labels_of
 from mmcil.registry import EXEMPLAR_SAMPLERS, MEMORY_BUFFERS, build_part
 from mmcil.runtime.ranks import my_share, on_main_rank
-from mmcil.structures import Sample, TaskContext
+from mmcil.structures import Part, Sample, TaskContext
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @MEMORY_BUFFERS.register_module()
@@ -75,6 +76,7 @@ class ExemplarBuffer(MemoryBuffer):
         with config_key('memory.balance'):
             self.balancing = None if balance is None else Balancing(**balance)
         self._records: list[Record] = []
+        self._tensors = ExemplarTensors()
         self._planned_classes = 0
         self._videos_seen = Counter[int]()  # By label.
         self._features = torch.empty(0)  # Of the records, under the model of the latest task.
@@ -82,7 +84,7 @@ class ExemplarBuffer(MemoryBuffer):
 
     @property
     def memory_bytes(self) -> int:
-        return sum(record.size for record in self._records)
+        return sum(record.total_size for record in self._records)
 
     def statistics(self) -> dict[str, float]:
         return self._statistics
@@ -104,6 +106,12 @@ class ExemplarBuffer(MemoryBuffer):
 
     def replay(self, context: TaskContext) -> list[Sample]:
         return self._samples(context, self.augment)
+
+    def exemplars(self, context: TaskContext) -> list[Sample]:
+        return self._samples(context)
+
+    def store_tensors_of(self, parts: Sequence[Part]) -> None:
+        self._tensors.parts = parts
 
     def end_task(self, context: TaskContext) -> None:
         features = extract_features(context, context.plain_samples, 'selecting')
@@ -132,6 +140,7 @@ class ExemplarBuffer(MemoryBuffer):
         return dict(
             format_version=FORMAT_VERSION,
             records=list(map(asdict, self._records)),
+            tensors=list(map(self._tensors.of, self._records)),
             videos_seen=dict(self._videos_seen),
             condenser={} if self.condenser is None else self.condenser.state_dict(),
         )
@@ -139,6 +148,7 @@ class ExemplarBuffer(MemoryBuffer):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         require_memory_format(state, FORMAT_VERSION, 'records')
         self._records = [Record(**record) for record in state['records']]
+        self._tensors.restore(self._records, state.get('tensors', ()))
         self._videos_seen = Counter(state['videos_seen'])
         if self.condenser is not None:
             self.condenser.load_state_dict(state.get('condenser', {}))
@@ -168,7 +178,7 @@ class ExemplarBuffer(MemoryBuffer):
 
     def _require_fit(self, context: TaskContext, clip: np.ndarray) -> None:
         """Each class's best exemplar must fit until the last task. ``clip`` stands for new ones."""
-        sizes = {record.label: record.size for record in reversed(self._records)}
+        sizes = {record.label: record.total_size for record in reversed(self._records)}
         guess = len(self.recipe.codec.encode(clip[: self.recipe.frames_stored(len(clip))]))
         self.budget.require_fit(max([guess, *sizes.values()]), self._classes_at_end(context))
 
@@ -192,13 +202,18 @@ class ExemplarBuffer(MemoryBuffer):
         """Returns the new exemplars, which end the list of records."""
         shown = keys_in_turn(openings)[: self.recipe.previews]
         make = Maker(self.recipe, context, shown)
-        fill(openings, make, at_once=self.recipe.is_collective)
-        largest_first = max(opening.made[0].record.size for opening in openings)
+        fill(
+            openings,
+            lambda videos: self._tensors.attach(context, videos, make(videos)),
+            at_once=self.recipe.is_collective,
+        )
+        largest_first = max(opening.made[0].record.total_size for opening in openings)
         self.budget.require_fit(largest_first, self._classes_at_end(context))
         made = [one for opening in openings for one in opening.taken()]
         new = [one.record for one in made]
         kept = self.budget.keep(self._records, len(context.task.seen_classes), new)
         self._records = store(context, self._records, kept, made, make.pending)
+        self._tensors.keep(self._records, made)
         taken = [shown.index(record.key) for record in new if record.key in shown]
         on_main_rank(lambda: remove_previews(context.work_dir, context.task.index, but=taken))
         return new
@@ -208,11 +223,13 @@ class ExemplarBuffer(MemoryBuffer):
         pipeline = ReplayPipeline(context.work_dir / 'memory', preprocessor.format_shape, augment)
         # Mixup augments in the preprocessor, and so may a user's own.
         is_plain = type(preprocessor) is ActionDataPreprocessor and preprocessor.blending is None
-        flags = dict(from_memory=True, is_constant=is_plain and augment is None)
+        is_constant = is_plain and augment is None
         samples, uses = [], Counter[str]()
         for record in self._records:
             # Videos of two data roots may have one name, and a key must be an exemplar's own.
             uses[record.key] += 1
             key = record.key if uses[record.key] == 1 else f'{record.key} ({uses[record.key]})'
-            samples.append(Sample(key, record.label, dict(record=record), pipeline, **flags))
+            info = dict(record=record, tensors=self._tensors.of(record))
+            content = '' if augment else f'{record.sha256} {record.shape} {record.clip_length}'
+            samples.append(Sample(key, record.label, info, pipeline, True, is_constant, content))
         return samples

@@ -21,7 +21,12 @@ class ReplayPipeline:
 
     def __call__(self, info: dict[str, Any]) -> dict[str, Any]:
         record = info['record']
-        return self.pack(read_frames(self.folder, record), info['label'], record.clip_length)
+        packed = self.pack(read_frames(self.folder, record), info['label'], record.clip_length)
+        if tensors := info.get('tensors'):
+            # Copies, since a worker would keep a file open for each tensor that it has shared.
+            copies = {name: tensor.clone() for name, tensor in tensors.items()}
+            packed['data_samples'].set_field(copies, 'tensors')
+        return packed
 
     def pack(self, frames: np.ndarray, label: int, clip_length: int) -> dict[str, Any]:
         """Augment ``[F, H, W, 3]`` frames, and stretch them to a clip."""

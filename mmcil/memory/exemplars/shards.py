@@ -29,6 +29,16 @@ class Record:
     source_size: int = 0  # Tells its video from another of that name.
     shard: str = ''
     offset: int = 0
+    tensor_bytes: int = 0  # Of the tensors that the checkpoint holds for it.
+
+    @property
+    def total_size(self) -> int:
+        return self.size + self.tensor_bytes
+
+    @property
+    def video(self) -> tuple[str, int, int]:
+        """The same for two records only if they were made from one video."""
+        return self.key, self.label, self.source_size
 
 
 def record_of(payload: bytes, **about: Any) -> Record:

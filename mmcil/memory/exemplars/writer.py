@@ -1,6 +1,6 @@
 """From a task's chosen videos to exemplars in shards, one shard for each rank."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ class Made(NamedTuple):
 
     record: Record
     name: str
+    tensors: Mapping[str, torch.Tensor] = {}
 
 
 class Maker:
@@ -56,8 +57,8 @@ class Maker:
         else:
             made = join_shares(self._make(self._whole_share(views)))
         return [
-            Made(replace(record, source_size=video.source_size()), name)
-            for (record, name), video in zip(made, videos, strict=True)
+            Made(replace(one.record, source_size=video.source_size()), one.name)
+            for one, video in zip(made, videos, strict=True)
         ]
 
     def _open(self) -> Pending:

@@ -6,7 +6,7 @@ from mmengine.model import BaseModel
 from mmcil.errors import UserError, require_positive, require_share
 from mmcil.memory.base import MemoryBuffer, require_memory_format
 from mmcil.memory.statistics.class_moments import ClassMoments
-from mmcil.models.features import extract_features, labels_of
+from mmcil.models.features import encoder_digest, extract_features, labels_of
 from mmcil.models.heads.linear import LinearHead
 from mmcil.registry import MEMORY_BUFFERS
 from mmcil.runtime.digests import weights_digest
@@ -85,8 +85,9 @@ class ClassStatistics(MemoryBuffer):
         self._moments = state['moments'] and ClassMoments(**state['moments'])
 
     def _require_same_backbone(self, context: TaskContext) -> None:
-        backbone = weights_digest(context.model.backbone)
-        if self._backbone not in (None, backbone):
+        backbone = encoder_digest(context.model)
+        # Release 0.1.0 left a neck out.
+        if self._backbone not in (None, backbone, weights_digest(context.model.backbone)):
             raise UserError(
                 "Training has changed the backbone, so the old classes' statistics no longer hold. "
                 'Only the base task may train. Set `train_cfg.epochs_per_task=0`, and --resume.'

@@ -21,7 +21,7 @@ class IncrementalHead(BaseHead, TaskAware):
     and ``cls_head``, the logits.
 
     Args:
-        in_channels: Channels of the backbone's output.
+        in_channels: Channels of the backbone's output. Those of SlowFast's pathways add up.
         bias: Whether each row has a bias.
         dropout_ratio: Dropout on each frame's features, as in TSM.
         average_frames: ``'features'`` classifies a clip's mean feature. ``'logits'`` classifies
@@ -67,7 +67,7 @@ class IncrementalHead(BaseHead, TaskAware):
         self.nme.clear()
         self._alarm = CollapseAlarm()
 
-    def frame_features(self, maps: Tensor, num_segs: int = 1) -> Tensor:
+    def frame_features(self, maps: Any, num_segs: int = 1) -> Tensor:
         """Pool a backbone's output to ``[clips, T, C]``. A 2D backbone's crops join in T."""
         pooled = self.pool(maps)
         if pooled.shape[1] != self.in_channels:
@@ -75,15 +75,10 @@ class IncrementalHead(BaseHead, TaskAware):
                 f'`model.cls_head.in_channels` is {self.in_channels}, '
                 f'but the backbone gives {pooled.shape[1]} channels.'
             )
-        return pooled.unflatten(0, (len(maps) // num_segs, -1))
+        return pooled.unflatten(0, (len(_tensors(maps)[0]) // num_segs, -1))
 
-    def forward(self, x: Tensor, num_segs: int = 1, **kwargs: Any) -> Tensor:
-        if not isinstance(x, Tensor):
-            raise UserError(
-                'The backbone gives several tensors, as SlowFast and MViT do. '
-                '`model.cls_head` needs one.'
-            )
-        with torch.autocast(x.device.type, enabled=False):
+    def forward(self, x: Any, num_segs: int = 1, **kwargs: Any) -> Tensor:
+        with torch.autocast(self.fc_cls.weight.device.type, enabled=False):
             frames = self.frame_features(x, num_segs)
             if self.training:
                 self._alarm.watch(frames.detach().mean(dim=1))
@@ -93,7 +88,7 @@ class IncrementalHead(BaseHead, TaskAware):
             return self.classify(frames.flatten(0, 1)).unflatten(0, frames.shape[:2]).mean(dim=1)
 
     def predict(
-        self, feats: Tensor, data_samples: list[ActionDataSample], **kwargs: Any
+        self, feats: Any, data_samples: list[ActionDataSample], **kwargs: Any
     ) -> list[ActionDataSample]:
         """Set ``pred_score`` and ``pred_label``, and ``nme_score`` where there are class means."""
         super().predict(feats, data_samples, **kwargs)
@@ -104,15 +99,35 @@ class IncrementalHead(BaseHead, TaskAware):
                 data_sample.set_field(scores, 'nme_score')
         return data_samples
 
+    @property
+    def needs_only_frame_features(self) -> bool:
+        """Whether ``predict`` gives the same from pooled features as from the backbone's maps."""
+        methods = ('forward', 'predict', 'predict_by_feat', 'frame_features')
+        is_own = (getattr(type(self), one) is getattr(IncrementalHead, one) for one in methods)
+        return all(is_own) and type(self.pool) is _SpatialMean
+
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         self.num_classes = len(state_dict.get(prefix + 'fc_cls.weight', self.fc_cls.weight))
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
-class _SpatialMean(nn.Module):
-    """``[N * T, C, H, W]``, ``[N, C, T, H, W]`` or ``[N, C]`` to float32 ``[N * T, C]``."""
+def _tensors(output: Any) -> list[Tensor]:
+    """What is classified of a backbone's output, in the order of MMAction2's own heads."""
+    if isinstance(output, Tensor):
+        return [output]
+    # MViT gives patches and a class token for each stage. SlowFast gives its two pathways.
+    return list(output[::-1]) if isinstance(output[-1], Tensor) else [output[-1][-1]]
 
-    def forward(self, maps: Tensor) -> Tensor:
-        if maps.ndim == 5:
-            maps = maps.transpose(1, 2).flatten(0, 1)
-        return maps.float().reshape(*maps.shape[:2], -1).mean(dim=2)
+
+class _SpatialMean(nn.Module):
+    """``[N * T, C, H, W]``, ``[N, C, T, H, W]`` or ``[N, C]`` to float32 ``[N * T, C]``.
+
+    Several tensors may differ in length, so each is pooled over time too, and they are joined.
+    """
+
+    def forward(self, output: Any) -> Tensor:
+        maps = _tensors(output)
+        if len(maps) == 1 and maps[0].ndim == 5:
+            maps = [maps[0].transpose(1, 2).flatten(0, 1)]
+        pooled = [one.float().reshape(*one.shape[:2], -1).mean(dim=2) for one in maps]
+        return torch.cat(pooled, dim=1)

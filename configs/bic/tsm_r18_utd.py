@@ -1,0 +1,4 @@
+_base_ = '../_base_/protocols/utd_linear_4x3.py'
+
+distillers = dict(outputs=dict(type='mmcil.LwF'))
+extra_parts = dict(bias=dict(type='mmcil.BiC', per_class=1))
