@@ -7,6 +7,8 @@ from importlib import import_module, metadata
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
+
 from mmcil.errors import UserError
 
 
@@ -58,6 +60,18 @@ def _silence_file_client() -> None:
     vars(import_module('mmengine.fileio.file_client')).update(print_log=lambda *_, **__: None)
 
 
+def _mend_color_jitter() -> None:
+    """``ColorJitter`` adds a negative number to uint8 hues, which NumPy 2 refuses."""
+    cv2, jitter = import_module('cv2'), import_module('mmaction.datasets.transforms').ColorJitter
+
+    def turn_hue(picture: np.ndarray, factor: float) -> np.ndarray:
+        colors = cv2.cvtColor(picture.clip(0, 255).astype(np.uint8), cv2.COLOR_RGB2HSV)
+        colors[..., 0] = np.roll(np.arange(180), -int(factor * 255))[colors[..., 0] % 180]
+        return cv2.cvtColor(colors, cv2.COLOR_HSV2RGB).astype(np.float32)
+
+    jitter.adjust_hue = staticmethod(turn_hue)
+
+
 _require_opencv()
 _warn_of_two_mmcvs()
 # mmcv-lite has no compiled operators and says so on import. Nothing here uses them.
@@ -67,5 +81,6 @@ warnings.filterwarnings('ignore', message='`broadcast_buffers` is deprecated')
 _stand_in_for_drn()
 _skip_broken_multimodal()
 _silence_file_client()
+_mend_color_jitter()
 # A look-up that climbs from our registries does not trigger the parent's lazy imports.
 import_module('mmaction.utils').register_all_modules(init_default_scope=False)

@@ -11,8 +11,8 @@ def test_a_sweep_shares_base_tasks_resumes_and_prints_the_table(
     data_root, finished_run, tmp_path, capsys
 ):
     grid = dict(seeds=[0, 1], vary={'memory.per_class': [1, 2]})
+    stop = hook('StopAtIteration', iteration=8)
     with pytest.raises(Stopped):
-        stop = hook('StopAtIteration', iteration=8)
         sweep(TINY, data_root=data_root, work_dir=tmp_path, cfg_options=stop, **grid)
     flags = ['--seeds', '0', '1', '--vary', 'memory.per_class=1,2', '--resume']
     assert (

@@ -1,6 +1,8 @@
 """Each family of MMAction2's RGB recognizers, under the manual's lines."""
 
+import numpy as np
 import pytest
+from mmaction.datasets.transforms import ColorJitter
 
 from mmcil.apis import UserError, score, train
 from tests.support import stock
@@ -19,7 +21,7 @@ def test_a_family_learns_two_tasks_on_its_own_lists(model, data_root, tmp_path):
     steps = train(cfg, work_dir=tmp_path / 'run')['steps']
     names = (data_root / 'classes.txt').read_text().split()
     assert [step['classes'] for step in steps] == [names[:2], names[2:4]]
-    side = 16 if model == 'C3D' else 32
+    side = dict(C3D=16, X3D=26).get(model, 32)
     assert steps[-1]['memory_bytes'] == 4 * side * side * 3
     before, after = (checkpoint(tmp_path / 'run', task)['state_dict'] for task in (0, 1))
     first = next(name for name in before if name.startswith('backbone') and 'weight' in name)
@@ -45,3 +47,10 @@ def test_the_manuals_channels_are_those_of_the_stock_heads():
     for model, base in stock.BASES.items():
         cfg = stock.load_config(stock.MMACTION / 'configs/recognition' / base)
         assert cfg.model.cls_head.in_channels == stock.CHANNELS[model]
+
+
+@pytest.mark.parametrize(
+    ('factor', 'color'), [(60.5 / 255, [0, 255, 0]), (-60.5 / 255, [0, 0, 255])]
+)
+def test_color_jitter_turns_red_by_a_third_of_the_circle(factor, color):
+    assert ColorJitter.adjust_hue(np.array([[[255.0, 0, 0]]]), factor).tolist() == [[color]]

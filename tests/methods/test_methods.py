@@ -82,11 +82,11 @@ def test_a_copy_outside_the_package_resumes_extends_and_predicts(
         root_of(videos, known[0] + known[1], tmp_path / 'old'),
         root_of(videos, known[2], tmp_path / 'new'),
     )
-    assert sorted(CLASSES[:6]) == sorted(sum(known, []))
+    assert sorted(CLASSES[:6]) == sorted(name for task in known for name in task)
 
+    # In the second epoch of task 1.
+    stop = hook('StopAtIteration', iteration=6 if method == 'bic' else 7)
     with pytest.raises(Stopped):
-        # In the second epoch of task 1.
-        stop = hook('StopAtIteration', iteration=6 if method == 'bic' else 7)
         train_tiny(old, tmp_path / 'run', options | stop)
     train_tiny(old, tmp_path / 'run', options, resume=True)
     extend(tmp_path / 'run', data_root=new, work_dir=tmp_path / 'more')

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from mmcil.errors import UserError
-from mmcil.models.layer_outputs import read_layers
+from mmcil.models.layer_outputs import layer_gradients, read_layers
 
 VIDEO = torch.arange(2 * 3 * 4 * 5 * 6.0).reshape(2, 3, 4, 5, 6)  # [N, T, C, H, W]
 

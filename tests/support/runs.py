@@ -60,6 +60,9 @@ def assert_equal_parts(one, other):
         assert one.keys() == other.keys()
         for key, state in one.items():
             assert_equal_parts(state, other[key])
+    elif isinstance(one, list):
+        for pair in zip(one, other, strict=True):
+            assert_equal_parts(*pair)
     else:
         assert one.equal(other) if isinstance(one, torch.Tensor) else one == other
 

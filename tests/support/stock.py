@@ -37,7 +37,9 @@ _SMALL = {
     'CSN': (dict(_NARROW), 128),
     'MViT': (
         dict(
-            arch=dict(embed_dims=8, num_layers=2, num_heads=1, downscale_indices=[1]),
+            arch=dict(
+                _delete_=True, embed_dims=8, num_layers=2, num_heads=1, downscale_indices=[1]
+            ),
             spatial_size=32,
             temporal_size=8,
         ),
@@ -87,7 +89,7 @@ _SMALL = {
     ),
     'Video Swin': (
         dict(
-            arch=dict(embed_dims=8, depths=[1, 1], num_heads=[1, 2]),
+            arch=dict(_delete_=True, embed_dims=8, depths=[1, 1], num_heads=[1, 2]),
             out_indices=(1,),
             window_size=(2, 4, 4),
             pretrained2d=False,
@@ -110,6 +112,8 @@ def incremental_config(folder, model):
     cfg = manuals_config(folder, model)
     if 'train_dataloader' not in cfg:
         _add_training(cfg)
+    if model == 'TANet':
+        cfg.val_dataloader.dataset.pipeline[1].num_sample_positions = 1
     options = {
         'scenario': dict(base=2, increment=2, max_tasks=2),
         'train_cfg.epochs_per_task': 1,
@@ -164,6 +168,7 @@ def use_video_lists(cfg, data_root):
         cfg[f'{split}_dataloader'].dataset.update(
             ann_file=str(data_root / f'{split}.txt'),
             data_prefix=dict(video=str(data_root / 'videos')),
+            delimiter=' ',
         )
     return cfg
 

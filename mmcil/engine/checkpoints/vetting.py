@@ -26,6 +26,8 @@ _TYPE_KEYS = ('type', 'constructor', 'runner_type')
 # Some of the harmless classes hand these to a registry, as a type.
 _TYPE_OPTIONS = ('resize_type', 'conv_type', 'padding_mode', 'norm', 'act')
 _PADDINGS = {'zeros', 'circular', 'constant', 'edge', 'symmetric'}
+# SlowFast looks these up in a table of its own, and not in a registry.
+_PATHWAYS = [(f'{speed}_pathway', 'type', 'resnet3d') for speed in ('slow', 'fast')]
 _SCOPE_KEYS = ('_scope_', 'default_scope')
 _STORAGE_KEYS = {'io_backend', 'backend_args', 'file_client_args'}
 # Without these, a run writes into its own folder and its data root.
@@ -66,6 +68,8 @@ def _refuse(reason: str) -> None:
 
 def _objection(path: tuple[str, ...], value: object, allowed: set[str]) -> str | None:
     name = path[-1]
+    if (*path[-2:], value) in _PATHWAYS:
+        return None
     is_type_option = name in _TYPE_OPTIONS and isinstance(value, str) and value not in _PADDINGS
     if (name in _TYPE_KEYS or is_type_option) and str(value) not in allowed:
         return 'is not registered, or not known to be harmless'
