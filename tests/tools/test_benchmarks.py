@@ -35,6 +35,13 @@ def test_scale_counts_the_work_that_it_adds():
     assert found['tasks']['work']['factor'] > 2
 
 
+def test_a_frozen_backbone_encodes_each_video_once():
+    found = figures('frozen', '--videos', 5, '--repeats', 1)['videos_by_passes']
+    # A run first tries its config on a few single videos.
+    assert found['ours']['1'] >= 22 * 5 - 6
+    assert '11' in found['baseline']
+
+
 def test_processes_share_one_copy_of_the_memory():
     found = figures('shared_memory', '--megabytes', 200, '--processes', 4)
     assert found['sum_of_rss_mb'] > 3.5 * 200
