@@ -79,7 +79,8 @@ def shrunk(name, overrides='', size=32):
             options['selectors.fixed.layers'] = ['backbone.conv1']
     else:
         size -= size % (14 if 'patch14' in cfg.model.backbone.model else 16)
-        options['model.backbone'] = dict(img_size=size, embed_dim=24)
+        # DINOv2's layers start at a scale of 1e-5, which would give all videos one feature.
+        options['model.backbone'] = dict(img_size=size, embed_dim=24, init_values=1.0)
         options['model.cls_head.in_channels'] = 48 if cfg.model.backbone.get('trend') else 24
     if 'per_class' in cfg.get('memory', ()):
         options['memory.per_class'] = 2 if name.startswith('bic/') else 1

@@ -76,7 +76,7 @@ def own_root(data_root, tmp_path):
         ('model.backbone.init_cfg', dict(type='Pretrained', checkpoint='x'), 'in `pretrained`'),
         ('auto_scale_lr', dict(_delete_=True, enable=True), 'base_batch_size'),
         ('custom_hooks', [dict(type='EMAHook')], 'EMAHook'),
-        ('load_from', 'epoch_1.pth', '--base-from'),
+        ('load_from', 'epoch_1.pth', r'no file epoch_1\.pth'),
         (
             'log_processor',
             dict(window_size=np.int64(3)),
@@ -124,7 +124,8 @@ def test_an_unreadable_video_is_named(refused, own_root, finished_run, workers):
     name = results(finished_run)['steps'][0]['classes'][1]
     for video in (own_root / 'videos' / name).iterdir():
         video.write_bytes(b'not a video')
-    refused(own_root, {'test_dataloader.num_workers': workers}, rf'Cannot load .*{name}/0.\.mp4')
+    message = rf'{name}/0.\.mp4 does not decode'
+    refused(own_root, {'test_dataloader.num_workers': workers}, message)
 
 
 def test_a_failed_start_leaves_the_folder_usable(refused, data_root, tmp_path):

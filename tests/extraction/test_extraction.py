@@ -29,8 +29,10 @@ RESNET_3D = dict(
 
 @pytest.fixture
 def root(caption_root, tmp_path):
-    ignore = shutil.ignore_patterns('features')
-    return shutil.copytree(caption_root, tmp_path / 'root', symlinks=True, ignore=ignore)
+    ignore = shutil.ignore_patterns('features', 'videos')
+    copy = shutil.copytree(caption_root, tmp_path / 'root', ignore=ignore)
+    (copy / 'videos').symlink_to((caption_root / 'videos').resolve())
+    return copy
 
 
 def extracted(root, extractor=FRAMES):
@@ -160,7 +162,7 @@ def test_missing_and_broken_videos_are_named(root):
         extracted(root)
     shutil.copytree(videos, root / 'videos')
     (root / 'videos/red_disc_01.mp4').write_bytes(b'not a video')
-    with pytest.raises(UserError, match=r'Cannot load .*red_disc_01\.mp4'):
+    with pytest.raises(UserError, match=r'red_disc_01\.mp4 does not decode'):
         extracted(root)
 
 

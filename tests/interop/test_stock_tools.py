@@ -43,7 +43,7 @@ def test_the_manuals_inference_script_names_the_class_that_we_do(finished_run, v
     (tmp_path / 'infer.py').write_text(python_files('mmaction2.md')['infer.py'])
     video = next((videos / checkpoint(finished_run, 0)['tasks'][0][1]).iterdir())
     output = run(sys.executable, tmp_path / 'infer.py', finished_run, video)
-    assert output.splitlines()[-1] == predict(finished_run / 'task_0.pth', video)[0].label
+    assert output.splitlines()[-1] == predict(finished_run, video)[0].label
     assert 'do not match' not in output
 
 

@@ -90,7 +90,7 @@ def test_every_usual_form_of_weights_loads_whole(resnet18, stock, tmp_path, monk
         torch.save({f'backbone.{k}': v for k, v in stock.state_dict().items()}, source)
     if form == 'hub':
         served = {('timm/resnet18', 'model.safetensors'): source}
-        monkeypatch.setattr(weights_module, 'hf_hub_download', lambda *key: served[key])
+        monkeypatch.setattr(weights_module, 'hf_hub_download', lambda *key, revision: served[key])
         source = 'timm/resnet18'
     assert_equal_weights(loaded(source).state_dict(), stock.state_dict())
 

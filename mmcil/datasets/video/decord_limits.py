@@ -67,7 +67,7 @@ def _seeking_fault(video: Structure) -> str | None:
     is_plain_avi = video.codec != 'h264' and not video.reorders and not video.hidden_packets
     if video.container in ('asf', 'flv') or (video.container == 'avi' and not is_plain_avi):
         return 'not seekable by frame'
-    if video.has_open_groups and video.container != 'matroska':
+    if video.has_open_groups and (video.container, video.codec) != ('matroska', 'h264'):
         return 'in open groups of pictures'
     return None
 

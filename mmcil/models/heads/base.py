@@ -64,9 +64,9 @@ class IncrementalHead(BaseHead, TaskAware):
             self.fc_cls.append(self.new_rows(context))
             self.num_classes: int = len(self.fc_cls.weight)
         # Mixup and CutMix make soft labels, which must be as wide as the head.
-        blending = getattr(context.model.data_preprocessor, 'blending', None)
-        for one in getattr(blending, 'augments', [blending] if blending else []):
-            one.num_classes = self.num_classes
+        if blending := getattr(context.model.data_preprocessor, 'blending', None):
+            for one in (blending, *getattr(blending, 'augments', ())):
+                one.num_classes = self.num_classes
         # Training moves the features. A memory fits new means when the task ends.
         self.nme.clear()
         self._alarm = CollapseAlarm()
