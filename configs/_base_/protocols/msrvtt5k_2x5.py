@@ -7,7 +7,7 @@ _base_ = [
     '../default_runtime.py',
 ]
 
-model = dict(feature_dims=[768], glossary=dict(min_count=5))
+model = dict(feature_dims=[768], whitening=0.5, glossary=dict(min_count=5))
 train_cfg = dict(epochs_per_task=1, base_task=dict(epochs=4, lr=2e-3))
 optim_wrapper = dict(optimizer=dict(lr=1e-3))
 param_scheduler = [dict(type='CosineAnnealingLR', convert_to_iter_based=True)]

@@ -7,13 +7,18 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from mmcil.errors import require_count, require_positive
+from mmcil.models.captioning.whitening import Whitening
 
 
 class FrameEncoder(nn.Module):
     """Takes each stream through a linear layer and joins them (MCF-VC's Eq. 2), then selects."""
 
     def __init__(
-        self, feature_dims: Sequence[int], stream_dim: int, gumbel_temperature: float | None
+        self,
+        feature_dims: Sequence[int],
+        stream_dim: int,
+        gumbel_temperature: float | None,
+        whitening: float | None = None,
     ) -> None:
         if not isinstance(feature_dims, list | tuple) or not feature_dims:
             raise ValueError('`feature_dims` must list the width of each stream, as in [512].')
@@ -22,6 +27,7 @@ class FrameEncoder(nn.Module):
         super().__init__()
         self.feature_dims = list(feature_dims)
         self.width = stream_dim * len(feature_dims)
+        self.whitening = nn.Identity() if whitening is None else Whitening(feature_dims, whitening)
         self.streams = nn.ModuleList(nn.Linear(width, stream_dim) for width in feature_dims)
         self.selection = None
         if gumbel_temperature is not None:
@@ -34,6 +40,7 @@ class FrameEncoder(nn.Module):
                 f'the features are {features.shape[-1]} wide, '
                 f'and `feature_dims` is {self.feature_dims}'
             )
+        features = self.whitening(features)
         streams = zip(self.streams, features.split(self.feature_dims, dim=-1), strict=True)
         frames = torch.cat([layer(stream) for layer, stream in streams], dim=-1)
         return frames if self.selection is None else self.selection(frames)

@@ -57,6 +57,7 @@ class SGNCaptioner(BaseModel, TaskAware):
         reduction: ``'mean'`` averages cross-entropy over the batch's words, as SGN does.
             ``'sum'`` adds it up over each caption, as MCF-VC's Eq. 11 does.
         beam_search: Arguments of ``BeamSearch``.
+        whitening: The shrinkage of a ``Whitening`` of the features. None leaves them as they are.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class SGNCaptioner(BaseModel, TaskAware):
         attention_loss_weight: float = 0.16,
         reduction: str = 'mean',
         beam_search: Mapping[str, Any] | None = None,
+        whitening: float | None = None,
     ) -> None:
         require_count('embed_dim', embed_dim)
         require_count('hidden_dim', hidden_dim)
@@ -97,7 +99,7 @@ class SGNCaptioner(BaseModel, TaskAware):
 
         self.glossary = Glossary(**glossary)
         self.embedding = GrowingEmbedding(embed_dim)
-        self.frame_encoder = FrameEncoder(feature_dims, embed_dim, gumbel_temperature)
+        self.frame_encoder = FrameEncoder(feature_dims, embed_dim, gumbel_temperature, whitening)
         self.phrase_encoder = PhraseEncoder(
             embed_dim, 32, hidden_dim, phrase_dropout, suppress_threshold
         )
