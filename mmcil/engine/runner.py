@@ -122,7 +122,9 @@ class IncrementalRunner(Runner):
             f'rank(s), with a global batch of {total}.'
         )
         scaling = self.auto_scale_lr or {}
-        if trains and scaling.get('base_batch_size', total) != total and not scaling.get('enable'):
+        accumulated = total * self.cfg.optim_wrapper.get('accumulative_counts', 1)
+        fits = scaling.get('base_batch_size', total) in (total, accumulated)
+        if trains and not fits and not scaling.get('enable'):
             warn(
                 f'the learning rates are meant for a global batch of {scaling["base_batch_size"]}. '
                 'Change `train_dataloader.batch_size`, or pass --auto-scale-lr.'

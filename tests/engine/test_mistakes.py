@@ -88,6 +88,17 @@ def test_in_the_config(refused, data_root, key, value, message):
     refused(data_root, {key: value}, message)
 
 
+@pytest.mark.parametrize(('counts', 'is_warned'), [(1, True), (2, False)])
+def test_the_batch_that_the_rates_are_meant_for_may_be_accumulated(
+    data_root, tmp_path, capsys, counts, is_warned
+):
+    options = {'auto_scale_lr.base_batch_size': 8, 'optim_wrapper.accumulative_counts': counts}
+    options |= {'train_dataloader.batch_size': 4, 'scenario.max_tasks': 1, 'memory': None}
+    options |= {'train_cfg.base_task.epochs': 1, 'distillers': None}
+    train(tiny_config(), data_root=data_root, work_dir=tmp_path, cfg_options=options)
+    assert ('meant for a global batch of 8' in ''.join(capsys.readouterr())) == is_warned
+
+
 def test_a_mistyped_key_in_a_file(data_root, tmp_path):
     cfg = tiny_config()
     cfg.distiller = cfg.pop('distillers')
