@@ -66,4 +66,4 @@ class Whitening(nn.Module, TaskAware):
 
 
 def _features(batch: Batch) -> list[np.ndarray]:
-    return [one.numpy() for one in batch['inputs']]
+    return [one.cpu().numpy() for one in batch['inputs']]
