@@ -118,7 +118,7 @@ def test_ranks_share_prompts_importance_and_a_shrinking_memory(
 @pytest.mark.slow
 def test_ranks_share_an_extraction(caption_root, tmp_path):
     ignore = shutil.ignore_patterns('features')
-    one, two = (shutil.copytree(caption_root, tmp_path / n, True, ignore) for n in 'ab')
+    one, two = (shutil.copytree(caption_root, tmp_path / n, ignore=ignore) for n in 'ab')
     extract(one, TINY_CAPTIONING)
     meeting = ['--rdzv-backend=c10d', '--rdzv-endpoint=127.0.0.1:0', '--local-addr=127.0.0.1']
     torchrun = [sys.executable, '-m', 'torch.distributed.run', '--nproc-per-node=2', *meeting]
