@@ -21,7 +21,7 @@ _OPTIONAL_KEYS = (
     *('default_hooks', 'distillers', 'env_cfg', 'experiment_name', 'find_unused_parameters'),
     *('load_from', 'log_level', 'log_processor', 'memory', 'param_scheduler', 'randomness'),
     *('extract_dataloader', 'extractors', 'frame_cache', 'selectors', 'visualizer', 'work_dir'),
-    *('extra_parts', 'resume', 'video_reader'),
+    *('embed_encoders', 'extra_parts', 'resume', 'video_reader'),
 )
 _PKG_RESOURCES = ". MMEngine needs it for `mmaction::` bases: pip install 'setuptools<82'"
 

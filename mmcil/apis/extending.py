@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,13 @@ from mmcil.apis.extraction import extract
 from mmcil.apis.training import run_config
 from mmcil.config_files import override_stored
 from mmcil.datasets.formats import caption_file
-from mmcil.datasets.formats.class_names import unnumbered_aliases
+from mmcil.datasets.formats.class_names import typed_names, unnumbered_aliases
 from mmcil.datasets.formats.data_root import read_classes
-from mmcil.datasets.locations import absolute, earlier_data, move_to_extension
+from mmcil.datasets.locations import absolute, add_named_classes, earlier_data, move_to_extension
 from mmcil.engine.checkpoints.stored_config import training_config
 from mmcil.engine.checkpoints.trained_model import Trained
 from mmcil.engine.checks import extension as extension_checks
-from mmcil.errors import UserError
+from mmcil.errors import UserError, some
 from mmcil.inference.extractors import reads_features, stored_extractors
 from mmcil.runtime.console import show
 
@@ -24,15 +24,16 @@ from mmcil.runtime.console import show
 def extend(
     run: str | PathLike[str],
     *,
-    data_root: str | PathLike[str],
+    data_root: str | PathLike[str] | None = None,
     work_dir: str | PathLike[str],
+    names: Sequence[str] = (),
     resume: bool = False,
     amp: bool = False,
     auto_scale_lr: bool = False,
     trust: bool = False,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Learn all of ``data_root`` as one more task, and return the content of ``results.json``.
+    """Learn ``data_root`` and ``names`` as one more task. Returns what ``results.json`` holds.
 
     The method, schedule and seed are the earlier run's. A class that it knows gets more data.
 
@@ -40,20 +41,41 @@ def extend(
         run: A run's folder, or a ``task_K.pth`` in it. It is left as it is.
         data_root: What ``mmcil prepare`` wrote of the new videos. No old one is needed.
         work_dir: The new run's folder, which can be extended in turn.
+        names: New classes that have no video yet, for a model that has a text side.
         resume: Continue the extension in ``work_dir``, if there is one.
         amp: Mixed precision. It is on anyway if the earlier run had it.
         auto_scale_lr: Scale the rates with the global batch size.
         trust: Run the stored config's ``custom_imports``, and build any type that it names.
         cfg_options: Overrides by dotted key, such as ``{'train_cfg.epochs_per_task': 10}``.
     """
-    trained, root = Trained(run), Path(absolute(data_root))
+    if data_root is None and not names:
+        raise UserError('Say what to learn: videos with --data-root, or classes with --names.')
+    trained, root = Trained(run), None if data_root is None else Path(absolute(data_root))
     trained.require_finished()
     extension_checks.require_own_folder(trained, Path(work_dir), resume)
-    known, given = trained.tasks[-1].seen_classes, read_classes(root)
+    known, named = trained.tasks[-1].seen_classes, typed_names(names)
+    if repeated := [name for name in named if name in known]:
+        raise UserError(f'The run knows {some(repeated)} already. --names takes new classes.')
+    given = [] if root is None else read_classes(root)
     aliases = {} if reads_features(trained) else unnumbered_aliases(known, given)
     for name, known_name in aliases.items():
         show(f'The videos of {name!r} go to the known class {known_name!r}.')
-    extension_checks.warn_of_second_outputs(known, [aliases.get(name, name) for name in given])
+    extension_checks.warn_of_second_outputs(known, [aliases.get(one, one) for one in given + named])
+    if root is not None:
+        _require_same_kind(trained, root)
+    with trained.encoders():
+        cfg = _extension_config(trained, root, aliases, trust)
+        if named:
+            add_named_classes(cfg, named)
+        override_stored(cfg, cfg_options)
+        extension_checks.require_memory(trained)
+        if root is not None and any((cfg.get('extractors') or {}).values()):
+            extract(root, Config({**cfg.to_dict(), 'custom_imports': None}))
+        flags = dict(resume=resume, amp=amp, auto_scale_lr=auto_scale_lr)
+        return run_config(cfg, work_dir=work_dir, **flags)
+
+
+def _require_same_kind(trained: Trained, root: Path) -> None:
     if reads_features(trained) != (root / caption_file.NAME).exists():
         does, suits = (
             ('captions', 'classifies') if reads_features(trained) else ('classifies', 'captions')
@@ -61,16 +83,10 @@ def extend(
         raise UserError(
             f'{trained.path} {does} videos, and {root} is data for a model that {suits}.'
         )
-    cfg = _extension_config(trained, root, aliases, trust)
-    override_stored(cfg, cfg_options)
-    extension_checks.require_memory(trained)
-    if any((cfg.get('extractors') or {}).values()):
-        extract(root, Config({**cfg.to_dict(), 'custom_imports': None}))
-    return run_config(cfg, work_dir=work_dir, resume=resume, amp=amp, auto_scale_lr=auto_scale_lr)
 
 
 def _extension_config(
-    trained: Trained, root: Path, aliases: Mapping[str, str], trust: bool
+    trained: Trained, root: Path | None, aliases: Mapping[str, str], trust: bool
 ) -> Config:
     cfg = training_config(trained.config, trust)
     cfg.earlier_data = earlier_data(cfg.to_dict(), len(trained.tasks))
@@ -79,5 +95,5 @@ def _extension_config(
     cfg.train_cfg.pop('base_from', None)
     if reads_features(trained):
         cfg.extractors = stored_extractors(trained, trust)
-    move_to_extension(cfg, str(root), aliases)
+    move_to_extension(cfg, None if root is None else str(root), aliases)
     return cfg

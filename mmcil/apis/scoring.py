@@ -40,7 +40,8 @@ def score(
     trained = Trained(run)
     stored = trained.config
     if config is None:
-        cfg = scoring_config(stored, trust)
+        with trained.encoders():
+            cfg = scoring_config(stored, trust)
     else:
         cfg = load_config(config)
         import_custom_modules(cfg.get('custom_imports'))

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -7,7 +7,8 @@ from mmengine.config import Config
 
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import apply_options, config_name, import_custom_modules, load_config
-from mmcil.datasets.locations import move_to_root
+from mmcil.datasets.formats.class_names import typed_names
+from mmcil.datasets.locations import add_named_classes, move_to_root
 from mmcil.errors import UserError
 from mmcil.registry import RUNNERS
 
@@ -17,6 +18,7 @@ def train(
     *,
     data_root: str | PathLike[str] | None = None,
     work_dir: str | PathLike[str] | None = None,
+    names: Sequence[str] = (),
     seed: int | None = None,
     split: str | None = None,
     base_from: str | PathLike[str] | None = None,
@@ -31,6 +33,8 @@ def train(
         config: A file, a shipped name such as ``framemaker/tsm_r34_ucf101``, or a ``Config``.
         data_root: What ``mmcil prepare`` wrote.
         work_dir: The run's folder. By default ``work_dirs/METHOD/CONFIG``.
+        names: Classes that have no video yet, for a model that has a text side. Without
+            ``data_root`` they are all that the run learns.
         seed: Seeds training, and is 0 by default. The class order is ``scenario.order_seed``.
         split: Scores on ``'test'``, the default, or on ``'val'``.
         base_from: A finished base task, to take in place of training one.
@@ -43,8 +47,10 @@ def train(
     if 'runner_type' not in cfg:
         raise UserError("The config needs `runner_type = 'mmcil.IncrementalRunner'`.")
     import_custom_modules(cfg.get('custom_imports'))
-    if data_root is not None:
-        move_to_root(cfg, str(data_root))
+    if data_root is not None or names:
+        move_to_root(cfg, None if data_root is None else str(data_root))
+    if names:
+        add_named_classes(cfg, typed_names(names))
     _apply_flags(
         cfg,
         {

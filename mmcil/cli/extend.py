@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from mmcil.cli.options import add_cfg_options, add_training_flags, add_trust
+from mmcil.cli.options import add_cfg_options, add_names, add_training_flags, add_trust
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -10,10 +10,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--data-root',
         metavar='ROOT',
-        required=True,
         help='what `mmcil prepare` wrote of the new videos',
     )
     parser.add_argument('--work-dir', metavar='NEW_RUN', required=True, help='a new folder')
+    add_names(parser)
     add_training_flags(parser)
     add_trust(parser)
     add_cfg_options(parser)

@@ -11,6 +11,12 @@ def add_data_options(parser: ArgumentParser) -> None:
     parser.add_argument('--split', choices=['test', 'val'], help='the list to score on')
 
 
+def add_names(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        '--names', nargs='+', default=(), metavar='NAME', help='classes to learn without a video'
+    )
+
+
 def add_training_flags(parser: ArgumentParser) -> None:
     parser.add_argument('--resume', action='store_true', help='continue the run in --work-dir')
     parser.add_argument('--amp', action='store_true', help='mixed precision, on GPU or CPU')

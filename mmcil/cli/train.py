@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from mmcil.cli.options import CONFIG_HELP, add_cfg_options, add_data_options, add_training_flags
+from mmcil.cli.options import CONFIG_HELP, add_cfg_options, add_data_options, add_names, add_training_flags
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,6 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--base-from', metavar='CHECKPOINT', help='take this finished base task, and train the rest'
     )
+    add_names(parser)
     add_training_flags(parser)
     add_cfg_options(parser)
 

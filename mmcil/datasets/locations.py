@@ -52,7 +52,7 @@ def unwrap_repeats(cfg: Config) -> None:
             loader.pop('collate_fn', None)
 
 
-def move_to_root(cfg: Config, data_root: str) -> None:
+def move_to_root(cfg: Config, data_root: str | None) -> None:
     """MMAction2's data sets name their own lists, so they give way to the root's."""
     cfg.data_root = data_root
     unwrap_repeats(cfg)
@@ -66,17 +66,26 @@ def move_to_root(cfg: Config, data_root: str) -> None:
                 )
 
 
-def move_to_extension(cfg: Config, data_root: str, aliases: Mapping[str, str]) -> None:
+def move_to_extension(cfg: Config, data_root: str | None, aliases: Mapping[str, str]) -> None:
     """Point a stored config at new data, and drop whatever would lead back to the old."""
     cfg.pop('class_names', None)
     move_to_root(cfg, data_root)
     for split in ('train', 'val', 'test'):
         if loader := cfg.get(f'{split}_dataloader'):
-            for key in ('data_root', 'domains', 'aliases'):
+            for key in ('data_root', 'domains', 'aliases', 'names'):
                 loader.dataset.pop(key, None)
             if aliases:
                 loader.dataset.aliases = [list(pair) for pair in aliases.items()]
             loader.dataset.ann_file = f'{split}.txt'
+
+
+def add_named_classes(cfg: Config, names: Sequence[str]) -> None:
+    """Give all of a config's lists these classes, of which they need have no video."""
+    for split in ('train', 'val', 'test'):
+        if loader := cfg.get(f'{split}_dataloader'):
+            if not str(loader.dataset.type).endswith('VideoList'):
+                raise UserError("--names needs a recognizer on data sets of type 'mmcil.VideoList'.")
+            loader.dataset.names = list(names)
 
 
 def earlier_data(cfg: Mapping[str, Any], tasks: int) -> list[dict[str, Any]]:

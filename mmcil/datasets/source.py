@@ -31,6 +31,7 @@ class Source:
 
     Attributes:
         metainfo: The data set's, without its classes.
+        named: The classes that need no video.
     """
 
     def __init__(self, config: Mapping[str, Any], top_level: Mapping[str, Any]) -> None:
@@ -50,6 +51,7 @@ class Source:
         self._own_check = getattr(dataset, 'require_files', None)
         self.name: str = dataset.ann_file
         self.pipeline = dataset.pipeline
+        self.named: list[str] = getattr(dataset, 'names', [])
         self.classes = classes
         self._steps = repr(config.get('pipeline'))
         # Such a list knows no class above its highest label, though another split may.
@@ -83,7 +85,7 @@ class Source:
     def require_any(self, classes: Sequence[str]) -> None:
         """Stop unless all ``classes`` are known, and some have videos."""
         self.require_known(classes)
-        if not any(map(self._infos.get, classes)):
+        if not any(self._infos.get(name) or name in self.named for name in classes):
             hint = ' Labels count from 0, without gaps.' if self._is_numbered else ''
             raise UserError(f'{self.name} lists no video of {some(map(repr, classes))}.{hint}')
 

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 from mmengine.model import BaseModel
 from mmengine.runner import Runner
 
-from mmcil.engine.checkpoints.format import Checkpoint
+from mmcil.engine.checkpoints.embedding import embed_encoders
+from mmcil.engine.checkpoints.format import SECONDS, Checkpoint
 from mmcil.engine.checkpoints.mid_epoch import MidEpoch, iterations_done
 from mmcil.engine.checkpoints.recorder import Recorder
 from mmcil.engine.checkpoints.resuming import Origin
@@ -29,6 +31,7 @@ from mmcil.evaluation.results import StepResult, current_setup, scalars_of
 from mmcil.models.weights import load_weights
 from mmcil.registry import LOOPS, SCENARIOS, build_part
 from mmcil.runtime.console import announce
+from mmcil.runtime.ranks import on_main_rank
 from mmcil.runtime.seeding import reseed
 from mmcil.runtime.termination import postponed_termination
 from mmcil.scenarios.base import Scenario
@@ -97,8 +100,9 @@ class TaskIncrementalLoop(EpochLoop):
         self.remaining_tasks = self.tasks[self.origin.finished_tasks :]
         self._require_same_lists()
         self.method.require_room(self.tasks[-1])
-        self.data.check(runner.model, self.remaining_tasks)
-        self.scorer.check(runner.model, self.tasks)
+        is_tried = self.origin.has_tried(self.recorder.config)
+        self.data.check(runner.model, self.remaining_tasks, is_tried)
+        self.scorer.check(runner.model, self.tasks, is_tried)
         self.validation.check(runner.model, self.tasks)
         self.scorer.held_out.warn_of_leaks(self.tasks, self.data.places(self.remaining_tasks))
         self.data.check_cache([task for task in self.remaining_tasks if self._own_epochs(task)])
@@ -131,6 +135,7 @@ class TaskIncrementalLoop(EpochLoop):
         self.schedule.check(self.model, self.tasks[-1])
         self.origin.inherit_files()
         committed = self.origin.committed
+        self._describe_inputs(committed)
         held_out = self.scorer.held_out.sizes(self.tasks)
         trained_on = [
             *(committed['trained_on'] if committed else []),
@@ -145,6 +150,16 @@ class TaskIncrementalLoop(EpochLoop):
             verb = 'Extending' if self.origin.is_inherited else 'Resuming'
             announce(f'{verb} after task {self.origin.finished_tasks - 1}.')
             announce(steps_table(self.recorder.steps))
+
+    def _describe_inputs(self, committed: Checkpoint | None) -> None:
+        """Record what predicting will need: the videos' length and, if asked, the encoders."""
+        about = self.recorder.metainfo
+        known = committed and committed['metainfo'].get(SECONDS)
+        if seconds := known or self.data.clip_seconds(self.remaining_tasks):
+            about[SECONDS] = seconds
+        if self.runner.cfg.get('embed_encoders'):
+            extractors, run = about.get('extractors', {}), self.runner.folder.path
+            on_main_rank(lambda: embed_encoders(self.model, extractors, run))
 
     def _begin(self, task: Task) -> TaskContext:
         """Copy the teacher, and grow. A resumed task enters here too, then skips ahead."""
@@ -161,6 +176,8 @@ class TaskIncrementalLoop(EpochLoop):
             work_dir=self.runner.folder.path,
             read_memory=None if memory is None else memory.exemplars,
             map_features=None if features is None else features.map_features,
+            epochs=self._own_epochs(task),
+            read_validation=partial(self.data.validation, task),
         )
         if features is not None:
             features.begin_task(self.model, context.plain_samples, is_base_task=not task.index)
@@ -178,7 +195,8 @@ class TaskIncrementalLoop(EpochLoop):
     def _train(self, context: TaskContext) -> None:
         task, held_out = context.task, self._held_out(context)
         epochs, memory = self._own_epochs(task), self.method.memory
-        if epochs and any(parameter.requires_grad for parameter in self.model.parameters()):
+        can_learn = any(parameter.requires_grad for parameter in self.model.parameters())
+        if epochs and can_learn and context.train_samples:
             samples = [*context.train_samples, *([] if memory is None else memory.replay(context))]
             samples = [one for one in samples if (one.key, one.from_memory) not in held_out]
             with self._clock('train'):
@@ -270,11 +288,10 @@ class TaskIncrementalLoop(EpochLoop):
         return evaluation
 
     def _commit(self, task: Task, evaluation: Evaluation) -> None:
-        memory = self.method.memory
         step = StepResult(
             classes=list(task.new_classes),
             **evaluation.scores,
-            memory_bytes=0 if memory is None else memory.memory_bytes,
+            memory_bytes=self.method.memory_bytes,
             statistics=self.method.statistics(),
             seconds=self._clock.rounded(),
             setup=current_setup(self.schedule.precision),

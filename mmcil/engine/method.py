@@ -33,6 +33,12 @@ class Method:
         self.memory: MemoryBuffer | None = None
         if cfg.get('memory') is not None:
             self.memory = _build('memory', cfg.memory, MEMORY_BUFFERS, MemoryBuffer)
+        kinds = [kind.__name__ for kind in type(self.memory).__mro__]
+        for module in self.growing.values():
+            if module.needs_memory not in (None, *kinds):
+                raise UserError(
+                    f"{type(module).__name__} needs `memory.type='mmcil.{module.needs_memory}'`."
+                )
         self.distillers = _build_named(cfg, 'distillers', DISTILLERS, Distiller)
         self.selectors = _build_named(cfg, 'selectors', PARAMETER_SELECTORS, ParameterSelector)
         self.extras = _build_named(cfg, 'extra_parts', PARTS, Part)
@@ -51,6 +57,11 @@ class Method:
         """By config key."""
         memory = {} if self.memory is None else dict(memory=self.memory)
         return {**self.selectors, **self.distillers, **self.extras, **memory}
+
+    @property
+    def memory_bytes(self) -> int:
+        in_model = sum(module.stored_bytes() for module in self.growing.values())
+        return in_model + (0 if self.memory is None else self.memory.memory_bytes)
 
     def require_room(self, last_task: Task) -> None:
         if self.memory is not None:

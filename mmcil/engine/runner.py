@@ -15,6 +15,7 @@ from torch import nn
 from mmcil.config_files import config_name
 from mmcil.engine.checks.run_config import resolve_config
 from mmcil.errors import config_key
+from mmcil.models.encoders.files import embedded_in
 from mmcil.registry import RUNNERS
 from mmcil.runtime.console import announce, warn
 from mmcil.runtime.ranks import join_group, on_main_rank
@@ -76,7 +77,7 @@ class IncrementalRunner(Runner):
         return model
 
     def build_model(self, model: Any) -> nn.Module:
-        with config_key('model'):
+        with config_key('model'), embedded_in(Path(self.work_dir)):
             return super().build_model(model)
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:

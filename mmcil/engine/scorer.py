@@ -40,14 +40,15 @@ class Scorer:
                     "Use type='mmcil.IncrementalAccuracy' or 'mmcil.CaptionMetrics'."
                 )
 
-    def check(self, model: BaseModel, tasks: Sequence[Task]) -> bool:
+    def check(self, model: BaseModel, tasks: Sequence[Task], is_tried: bool = False) -> bool:
         """Stop now if scoring would fail. Returns whether there is any video to score."""
         self.held_out.check(tasks)
         samples, rows = self.held_out.videos(tasks)
         if not samples:
             return False
         require_decord_can_read(samples, self.loaders)
-        dry_run(model, samples[-1], 'test_dataloader')
+        if not is_tried:
+            dry_run(model, samples[-1], 'test_dataloader')
         infos = [samples[row].info for row in next(filter(None, reversed(rows)))]
         on_main_rank(lambda: self.metric.check(infos))
         return True

@@ -22,8 +22,10 @@ class Extractor(nn.Module, ABC):
 
     Attributes:
         pipeline: MMAction2 transforms that load what ``forward`` takes.
+        digest: Of its weights, if its constructor takes one to check them by.
     """
 
+    digest: str | None = None
     mean: Tensor
     std: Tensor
 

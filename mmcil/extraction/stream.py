@@ -18,6 +18,7 @@ class Stream:
 
     Attributes:
         pipeline: Loads the clips that ``describe`` takes.
+        digest: The extractor's.
     """
 
     def __init__(self, name: str, config: Mapping[str, Any], precision: Precision) -> None:
@@ -28,6 +29,7 @@ class Stream:
             extractor = build_part(config, EXTRACTORS, Extractor)
         self._extractor = extractor.to(get_device()).eval()
         self.pipeline = Compose(extractor.pipeline)
+        self.digest: str | None = extractor.digest
 
     @torch.inference_mode()
     def describe(self, clips: torch.Tensor, video: str) -> np.ndarray:

@@ -30,7 +30,11 @@ def extract_stream(
     ids = on_main_rank(lambda: _unfinished(root, store, recorded))
     if not ids:
         return 0
-    stream = Stream(name, config, precision)
+    # A stream that was begun must go on with the same weights.
+    begun = on_main_rank(lambda: store.ids() and store.extractor()) or {}
+    stream = Stream(name, {**config, **_digest_of(begun)}, precision)
+    if stream.digest is not None:
+        recorded['digest'] = stream.digest
     videos = video_folder(root)
     samples = [Sample(path, 0, video_info(videos / path), stream.pipeline) for path in ids]
 
@@ -43,12 +47,16 @@ def extract_stream(
     return len(map_batches(write, samples, name, batch_size=1))
 
 
+def _digest_of(extractor: Mapping[str, Any]) -> dict[str, str]:
+    return dict(digest=extractor['digest']) if extractor.get('digest') else {}
+
+
 def _unfinished(root: Path, store: FeatureStore, extractor: dict[str, Any]) -> dict[str, str]:
     """The ids that have no features yet, by their videos' paths."""
     stored = store.ids()
     ids = {path: clip.id for path, clip in read_captions(root).items() if clip.id not in stored}
     if stored and (recorded := store.extractor()) is not None:
-        if recorded != extractor:
+        if recorded != {**_digest_of(recorded), **extractor}:
             raise UserError(
                 f'{store.path} was extracted with other settings, which its stream.json gives. '
                 'Give the stream another name in the config, or remove that folder.'

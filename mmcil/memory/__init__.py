@@ -12,6 +12,7 @@ from mmcil.memory.condensers.frozen_recognizer import FrozenRecognizer
 from mmcil.memory.exemplars.buffer import ExemplarBuffer
 from mmcil.memory.samplers import Herding, NearestToMean, RandomSampling
 from mmcil.memory.statistics.class_statistics import ClassStatistics
+from mmcil.memory.statistics.feature_memory import FeatureMemory
 
 __all__ = [
     'ClassStatistics',
@@ -20,6 +21,7 @@ __all__ = [
     'Condenser',
     'ExemplarBuffer',
     'ExemplarSampler',
+    'FeatureMemory',
     'FrameCondenser',
     'FrozenRecognizer',
     'Herding',

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mmengine.model import BaseModel
 from torch import Tensor
 
 from mmcil.errors import UserError
@@ -40,6 +41,17 @@ class MemoryBuffer(Part, ABC):
 
     def balance(self, context: TaskContext) -> None:
         """Runs after ``end_task``, when old and new classes are held alike. May tune the model."""
+
+    def refit(self, model: BaseModel) -> None:
+        """Runs after every ``forget``, for a memory that solves the head from what it holds."""
+
+    def copy_files(self, run: Path, new_run: Path, task: int) -> None:
+        """Runs after that. Write the files of what is left, as those of the last ``task``."""
+
+    @property
+    def leaves_no_trace(self) -> bool:
+        """Whether, after ``forget`` and ``refit``, it is as if it had never held what went."""
+        return False
 
     def require_room(self, classes: int) -> None:
         """Runs before training. Stop if it could not hold as many classes as the run will have."""

@@ -69,4 +69,4 @@ def new_class_features(context: TaskContext) -> list[Tensor]:
 
 def labels_of(samples: Sequence[Sample]) -> Tensor:
     """Each sample's class, as its row of the head."""
-    return torch.tensor([sample.label for sample in samples])
+    return torch.tensor([sample.label for sample in samples], dtype=torch.long)

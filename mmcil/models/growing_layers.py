@@ -23,9 +23,13 @@ class _GrowingRows(nn.Module):
             new = self.bias.new_full([len(rows)], bias)
             self.bias = nn.Parameter(torch.cat([self.bias.detach(), new]))
 
-    def clear(self) -> None:
+    def keep(self, rows: list[int]) -> None:
+        """Drop all other rows."""
         for name, parameter in list(self.named_parameters()):
-            setattr(self, name, nn.Parameter(parameter.detach()[:0]))
+            setattr(self, name, nn.Parameter(parameter.detach()[rows]))
+
+    def clear(self) -> None:
+        self.keep([])
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         for name, parameter in list(self.named_parameters()):
@@ -49,3 +53,13 @@ class GrowingEmbedding(_GrowingRows):
 
     def forward(self, ids: Tensor) -> Tensor:
         return nn.functional.embedding(ids, self.weight)
+
+
+class StoredSizes(nn.Module):
+    """Its own buffers take the sizes that a state dict has for them."""
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        for name, buffer in list(self.named_buffers(recurse=False)):
+            if (stored := state_dict.get(prefix + name)) is not None:
+                setattr(self, name, buffer.new_empty(len(stored), *buffer.shape[1:]))
+        super()._load_from_state_dict(state_dict, prefix, *args)

@@ -6,7 +6,9 @@ from typing import Any, ClassVar, Protocol, TypeVar
 from mmengine.model import BaseModel
 from torch import Tensor
 
+from mmcil.errors import UserError
 from mmcil.runtime.precision import Precision
+from mmcil.structures.removal import Removal
 from mmcil.structures.sample import Batch, Sample
 from mmcil.structures.task import Task
 
@@ -39,6 +41,9 @@ class TaskContext:
         read_memory: What ``exemplars`` calls.
         map_features: What ``extract_features`` calls in place of ``map_batches``, so that the
             same weights encode no sample twice.
+        epochs: How many the task will train for.
+        read_validation: Gives the task's videos in the validation list. Nothing may learn from them
+            but a calibration.
     """
 
     task: Task
@@ -50,6 +55,8 @@ class TaskContext:
     work_dir: Path
     read_memory: Callable[['TaskContext'], list[Sample]] | None = None
     map_features: Callable[..., list[Any]] | None = None
+    epochs: int = 0
+    read_validation: Callable[[], list[Sample]] = list
 
     def exemplars(self) -> list[Sample]:
         """What the memory holds, not augmented. In ``finish_task`` it holds this task too."""
@@ -61,7 +68,12 @@ class TaskAware:
 
     Its methods run on every rank, under the same seed, and run again if the run is
     resumed before the task was committed.
+
+    Attributes:
+        needs_memory: The name of the only kind of memory that a module of the model works with.
     """
+
+    needs_memory: ClassVar[str | None] = None
 
     def begin_task(self, context: TaskContext) -> None:
         """Runs before the task's optimizer is built."""
@@ -72,9 +84,16 @@ class TaskAware:
     def finish_task(self, context: TaskContext) -> None:
         """Runs after the memory is filled and balanced, and before scoring. May tune the model."""
 
+    def stored_bytes(self) -> int:
+        """What a module of the model keeps of its training data. It counts as memory."""
+        return 0
+
     def statistics(self) -> dict[str, float]:
         """Figures about the latest task, for ``results.json``."""
         return {}
+
+    def forget(self, removal: Removal) -> None:
+        """Drop what it holds of some classes or videos, and renumber the labels that stay."""
 
 
 class Part(TaskAware):
@@ -101,6 +120,18 @@ class Part(TaskAware):
         They count in the memory's bytes, and come back in ``Step.tensors``.
         """
         return {}
+
+    def forget(self, removal: Removal) -> None:
+        """A part that has a state must say what becomes of it."""
+        if self.state_dict():
+            raise UserError(
+                f'{type(self).__name__} keeps a state, and has no `forget` method that takes '
+                'classes and videos out of it.'
+            )
+
+    def tensors_after(self, removal: Removal, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """One exemplar's ``tensors``, without what this part has stored of forgotten classes."""
+        return tensors
 
     def state_dict(self) -> dict[str, Any]:
         """What a resumed run needs, as tensors and plain Python values."""

@@ -9,6 +9,8 @@ from mmcil.datasets.formats.catalog import distinct
 from mmcil.datasets.formats.text_files import read_lines
 from mmcil.errors import UserError
 
+# A text side reads about 60 words, and would cut the rest.
+MAX_NAME_LENGTH = 200
 _NUMBERINGS = (
     re.compile(r'(?P<number>\d+)[\s,;:.)]+(?P<name>\S.*)'),
     re.compile(r'(?P<name>.*[^\s,;:])[\s,;:]+(?P<number>\d+)'),
@@ -50,6 +52,21 @@ def sorted_classes(names: Iterable[str]) -> list[str]:
                 'Spell them alike if they are one, or further apart if they are two.'
             )
     return list(by_letters.values())
+
+
+def typed_names(names: str | Iterable[str]) -> list[str]:
+    """Names from a command line or a program, each once and in their order."""
+    given = [names] if isinstance(names, str) else names
+    cleaned = list(dict.fromkeys(composed(' '.join(str(name).split())) for name in given))
+    for name in cleaned:
+        if not any(map(str.isalpha, name)):
+            raise UserError(f'A class cannot be learned from the name {name!r}, which has no word.')
+        if len(name) > MAX_NAME_LENGTH:
+            raise UserError(f'The name {name[:30]!r}... is over {MAX_NAME_LENGTH} characters long.')
+        if name.endswith(','):
+            raise UserError(f'{name!r} ends in a comma. Part names by spaces, as in: run "sit up"')
+    sorted_classes(cleaned)
+    return cleaned
 
 
 def unnumbered_aliases(known: Sequence[str], given: Sequence[str]) -> dict[str, str]:

@@ -14,6 +14,8 @@ from mmcil.runtime.atomic import atomic_file
 from mmcil.runtime.tensor_files import read_tensor_file
 
 FORMAT_VERSION = 2
+#: The key in `metainfo` of the training videos' typical length, once the run has had a video.
+SECONDS = 'clip_seconds'
 
 
 class History(TypedDict):

@@ -44,13 +44,14 @@ class Recorder:
 
     Attributes:
         config: The run's config, as plain values.
+        metainfo: What its checkpoints say of the training data.
         steps: The results of the finished tasks.
     """
 
     def __init__(
         self, runner: 'IncrementalRunner', method: Method, split: str, metainfo: dict[str, Any]
     ) -> None:
-        self._metainfo = metainfo
+        self.metainfo = dict(metainfo)
         self._runner = runner
         self._folder = runner.folder
         self._method = method
@@ -140,7 +141,7 @@ class Recorder:
             config=self.config,
             seed=runner.seed,
             tasks=[list(task.own_classes) for task in tasks],
-            metainfo=self._metainfo,
+            metainfo=self.metainfo,
             held_out=self._held_out[: len(tasks)],
             trained_on=self._trained_on[: len(tasks)],
             folder=os.path.abspath(self._folder.path),

@@ -9,7 +9,7 @@ from mmengine.model import BaseModel
 
 from mmcil.engine.checkpoints import initial_weights
 from mmcil.engine.checkpoints.base_task import BaseTask, read_base_task
-from mmcil.engine.checkpoints.format import Checkpoint, load_checkpoint
+from mmcil.engine.checkpoints.format import SECONDS, Checkpoint, load_checkpoint
 from mmcil.engine.checkpoints.stored_config import changed_keys, split_of, without_weights
 from mmcil.errors import UserError, some
 from mmcil.models.weights import load_weights
@@ -101,6 +101,12 @@ class Origin:
         if changed := changed_keys(stored, config):
             warn(f'these settings differ from those that the run had so far: {some(changed)}.')
 
+    def has_tried(self, config: dict[str, Any]) -> bool:
+        """Whether the extended run has fed the same model through the same pipelines."""
+        if not (self.is_inherited and self.committed and self.committed['metainfo'].get(SECONDS)):
+            return False
+        return _fed_model(self.committed['config']) == _fed_model(config)
+
     def inherit_files(self) -> None:
         """Copy what the extended run's checkpoint relies on, so that this run stands alone."""
         if self.is_inherited and (checkpoint := self._last_task):
@@ -114,3 +120,9 @@ class Origin:
             load_weights(model, self.base.weights, self.base.path)
         else:
             initial_weights.initialize(model, cfg)
+
+
+def _fed_model(config: dict[str, Any]) -> list[Any]:
+    loaders = (config.get(f'{split}_dataloader') or {} for split in ('train', 'val', 'test'))
+    pipelines = [loader.get('dataset', {}).get('pipeline') for loader in loaders]
+    return [without_weights(config['model']), *pipelines]

@@ -8,13 +8,13 @@ _OWN = """
     IncrementalRunner TaskIncrementalLoop ClassIncremental Extension
     VideoList CaptionList VideoInit VideoDecode OrderedDecode FiveCrop LoadFeatures
     PackCaptionInputs IncrementalAccuracy CaptionMetrics
-    ResNetTSM ResNet3D TimmFrames SGNCaptioner
-    CosineHead DistanceHead LinearHead MultiProxyHead NCALoss SigmoidLoss
-    ClipExtractor FrameExtractor XCLIPExtractor
+    ResNetTSM ResNet3D TimmFrames VideoTextEncoder SGNCaptioner RetrievalCaptioner
+    CosineHead DistanceHead LinearHead MultiProxyHead RidgeHead WhitenedMeansHead NCALoss SigmoidLoss
+    ClipExtractor EncoderExtractor FrameExtractor XCLIPExtractor
     ActivationMapDistiller AlignmentStyle EWC FrameOrthogonality LessForget LwF MarginRanking
     OutputContrast PODDistiller SigmoidDistiller TimeChannelDistiller
     FgSS FixedLayers FixedOldRows
-    ClassStatistics ExemplarBuffer FrameCondenser Herding NearestToMean RandomSampling
+    ClassStatistics FeatureMemory ExemplarBuffer FrameCondenser Herding NearestToMean RandomSampling
     JPEGCodec RawCodec ScaledCodec WebPCodec
     AdapterRecognizer BiC DarkExperience WeightAligning
 """

@@ -1,5 +1,6 @@
 """A finished task's checkpoint, as the commands that start from one read it."""
 
+from contextlib import AbstractContextManager
 from os import PathLike
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from mmengine.model import BaseModel, revert_sync_batchnorm
 from mmcil.datasets.locations import relocated
 from mmcil.engine.checkpoints.format import load_checkpoint
 from mmcil.errors import UserError, config_key
+from mmcil.models.encoders.files import embedded_in
 from mmcil.models.weights import load_weights
 from mmcil.registry import MODELS
 from mmcil.runtime.links import require_no_dead_link
@@ -37,13 +39,18 @@ class Trained:
         )
         self.tasks = chain_tasks(self.checkpoint['tasks'])
 
+    def encoders(self) -> AbstractContextManager[None]:
+        """Inside the block, an encoder is taken from the run's own copy, if it has one."""
+        RunFolder(self.path.parent).require_no_link_out(['encoders', 'encoders/**/*'])
+        return embedded_in(self.path.parent)
+
     def require_finished(self) -> None:
         if self.checkpoint['progress'] is not None:
             raise UserError(f'{self.path} is from the middle of a task. Name a task_K.pth.')
 
     def build_model(self, cfg: Config) -> BaseModel:
         """``cfg.model`` with the stored weights, in eval mode."""
-        with config_key('model'):
+        with config_key('model'), self.encoders():
             model = revert_sync_batchnorm(MODELS.build(cfg.model))
         load_weights(model, self.checkpoint['state_dict'], self.path)
         return model.to(get_device()).eval()

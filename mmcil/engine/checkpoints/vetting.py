@@ -16,6 +16,7 @@ from mmcil import registry
 from mmcil.config_files import leaves
 from mmcil.engine.checkpoints.reviewed_types import OWN, TEXT_ARGUMENTS, UPSTREAM
 from mmcil.errors import UserError
+from mmcil.models.encoders.files import EncoderFiles
 from mmcil.models.weights import is_file_name
 
 _SCOPES = ('mmcil', 'mmaction', 'mmengine')
@@ -80,6 +81,8 @@ def _objection(path: tuple[str, ...], value: object, allowed: set[str]) -> str |
     if not isinstance(value, str):
         return None
     if (name == 'pretrained' and not is_file_name(value)) or (name == 'model' and ':' in value):
+        return 'would be downloaded'
+    if name == 'source' and not EncoderFiles.is_at_hand(value):
         return 'would be downloaded'
     return 'would be downloaded' if '://' in value else None
 

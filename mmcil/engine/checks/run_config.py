@@ -9,7 +9,7 @@ from mmengine.config import Config
 
 from mmcil.datasets.locations import anchor_data, unwrap_repeats
 from mmcil.datasets.video.reader_choice import apply_reader
-from mmcil.errors import UserError, config_key, require_count
+from mmcil.errors import UserError, config_key, require_choice, require_count
 
 _REQUIRED_KEYS = ('work_dir', 'model', 'scenario', 'train_cfg', 'train_dataloader', 'optim_wrapper')
 # A run would go ahead without these, were they mistyped.
@@ -70,6 +70,8 @@ def _check_keys(cfg: Config) -> None:
             'OmniSource trains two heads on two data sets at once, which has no incremental form. '
             "Start from SlowOnly's config instead."
         )
+    with config_key('embed_encoders'):
+        require_choice('embed_encoders', cfg.get('embed_encoders', False), True, False)
     for key, advice in _REFUSED_KEYS.items():
         if cfg.get(key):
             raise UserError(f'Config key `{key}` does not work across tasks. {advice}')

@@ -63,7 +63,7 @@ class HeldOut:
         own = self.own_tasks(tasks)
         for task in own:
             self._own.require_known(task.own_classes)
-            if not self._listed(task):
+            if not self._listed(task) and not set(task.own_classes) <= set(self._own.named):
                 warn(
                     f'task {task.index} ({some(task.own_classes, 3)}) is not scored: '
                     f'{self._own.name} lists no video of it.'

@@ -10,6 +10,7 @@ from mmengine.dataset import Compose
 from mmengine.model import BaseModel
 
 from mmcil.datasets.source import Source
+from mmcil.datasets.video.durations import typical_seconds
 from mmcil.datasets.video.frame_cache import FrameCache
 from mmcil.engine.checks.decord import require_decord_can_read
 from mmcil.engine.checks.dry_run import dry_run
@@ -25,7 +26,7 @@ class TrainingData:
     """``train_dataloader``'s videos, under its own pipeline or under the validation pipeline."""
 
     def __init__(self, cfg: Config, scenario: Scenario) -> None:
-        self._scenario = scenario
+        self._cfg, self._scenario = cfg, scenario
         with config_key('train_dataloader'):
             self.loaders = Loaders(cfg.train_dataloader)
             self._source = Source(cfg.train_dataloader.dataset, cfg)
@@ -63,8 +64,28 @@ class TrainingData:
     def plain(self, task: Task) -> list[Sample]:
         return self._samples(task, self._plain)
 
-    def check(self, model: BaseModel, tasks: Sequence[Task]) -> None:
-        """Stop now if one of ``tasks`` could not be trained. Other videos may be gone."""
+    def validation(self, task: Task) -> list[Sample]:
+        """The task's videos in the validation list, under its own pipeline."""
+        with config_key('val_dataloader'):
+            source = Source(self._cfg.val_dataloader.dataset, self._cfg)
+        source.require_files(task.own_classes)
+        return source.samples(task.own_classes, task.seen_classes)
+
+    def clip_seconds(self, tasks: Sequence[Task]) -> float | None:
+        """How long the videos of ``tasks`` typically are."""
+        paths = [one.info.get('filename') for task in tasks for one in self.plain(task)]
+        return on_main_rank(lambda: typical_seconds(list(filter(None, paths))))
+
+    def check(self, model: BaseModel, tasks: Sequence[Task], is_tried: bool = False) -> None:
+        """Stop now if one of ``tasks`` could not be trained. Other videos may be gone.
+
+        ``is_tried`` says that these pipelines have fed this model before.
+        """
+        if self._source.named and not getattr(getattr(model, 'cls_head', None), 'names', None):
+            raise UserError(
+                'This model cannot learn a class from its name. That takes a text side and '
+                '`model.cls_head.names=True`, as `starter/actions` has. Give it videos instead.'
+            )
         classes = dict.fromkeys(name for task in tasks for name in self._scenario.trains_on(task))
         for name in classes:
             self._source.require_any([name])
@@ -73,7 +94,7 @@ class TrainingData:
         views = (self._augmenting, self._plain)
         samples = [one for view in views for one in self._source.samples(names, names, view)]
         require_decord_can_read(samples, self.loaders)
-        for task in tasks[:1]:
+        for task in [] if is_tried else [one for one in tasks if self.plain(one)][:1]:
             dry_run(model, self.augmented(task)[0], 'train_dataloader')
             dry_run(model, self.plain(task)[0], 'val_dataloader')
 

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from mmcil.models.heads.closed_form import ClassSummary
+
 
 @dataclass
 class ClassMoments:
@@ -31,13 +33,22 @@ class ClassMoments:
     def has_covariance(self) -> bool:
         return len(self.scatter) > 1
 
+    @property
+    def nbytes(self) -> int:
+        return sum(one.nbytes for one in vars(self).values())
+
+    def grow(self, classes: int) -> None:
+        missing = max(classes - len(self.counts), 0)
+        self.counts = pad(self.counts, (0, missing))
+        self.means = pad(self.means, (0, 0, 0, missing))
+
+    def keep(self, labels: list[int]) -> None:
+        """Drop the other classes' means. Their share of the scatter cannot be told apart."""
+        self.counts, self.means = self.counts[labels], self.means[labels]
+
     def add(self, label: int, features: Tensor) -> None:
         """The result is that of seeing the class's old and new features at once (Chan et al.)."""
-        missing = max(label + 1 - len(self.counts), 0)
-        self.counts, self.means = (
-            pad(self.counts, (0, missing)),
-            pad(self.means, (0, 0, 0, missing)),
-        )
+        self.grow(label + 1)
         old, new = int(self.counts[label]), len(features)
         mean = features.double().mean(dim=0)
         step = mean - self.means[label]
@@ -45,6 +56,20 @@ class ClassMoments:
         self.scatter = (self.scatter + self._packed(spread)).float()
         self.means[label] += step * new / (old + new)
         self.counts[label] += new
+
+    def summary_with(self, features: Tensor, labels: Tensor) -> ClassSummary:
+        """Of all that it has summed up, and of some more videos. It stays as it is."""
+        features, old = features.double(), self.counts.double()
+        new = labels.bincount(minlength=len(old)).double()
+        counts = old + new
+        own = torch.zeros_like(self.means, dtype=torch.float64).index_add(0, labels, features)
+        own /= new.clamp_min(1)[:, None]
+        steps, shares = own - self.means, (new / counts.clamp_min(1))[:, None]
+        spread = torch.cat([features - own[labels], steps * (old[:, None] * shares).sqrt()]).float()
+        freedom = (counts.sum() - counts.count_nonzero()).clamp_min(1)
+        variances, axes = torch.linalg.eigh((self._unpacked().float() + spread.T @ spread) / freedom)
+        means = (self.means + steps * shares).float()
+        return ClassSummary(counts.long(), means, variances.clamp_min(0), axes)
 
     def discriminant(self, shrinkage: float) -> tuple[Tensor, Tensor]:
         """Weights and biases that pick the class mean of the highest cosine, after whitening.

@@ -1,11 +1,11 @@
 from functools import partial
 from typing import Any
 
-import torch
 from mmengine.model import BaseModule
 from torch import Tensor
 
 from mmcil.errors import require_amount, require_count
+from mmcil.models.backbones.trend import with_trend
 from mmcil.models.timm_networks import timm_network
 from mmcil.registry import MODELS
 
@@ -24,6 +24,8 @@ class TimmFrames(BaseModule):
         num_segments: The frames of a clip, for ``trend``.
         options: For ``timm.create_model``, such as ``img_size``.
     """
+
+    encodes_frames_alone = True
 
     def __init__(
         self,
@@ -46,10 +48,10 @@ class TimmFrames(BaseModule):
         self.network.load_state_dict(self._initial_network().state_dict())
 
     def forward(self, frames: Tensor) -> Tensor:
-        features = self.network(frames)
-        if not self.trend:
-            return features
-        times = torch.linspace(-1, 1, self.num_segments, device=features.device)
-        weights = self.trend * times / times.square().mean().sqrt()
-        changes = features.unflatten(0, (-1, self.num_segments)) * weights[:, None]
-        return torch.cat([features, changes.flatten(0, 1)], dim=1)
+        return self.over_time(self.encode_frames(frames))
+
+    def encode_frames(self, frames: Tensor) -> Tensor:
+        return self.network(frames)
+
+    def over_time(self, features: Tensor) -> Tensor:
+        return with_trend(features, self.num_segments, self.trend)

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from mmcil.errors import UserError, require_choice, require_count
 from mmcil.models.growing_layers import GrowingLinear
+from mmcil.models.heads.calibration import Calibration
 from mmcil.models.heads.collapse_alarm import CollapseAlarm
 from mmcil.models.nearest_mean import NearestMean
-from mmcil.structures import TaskAware, TaskContext
+from mmcil.structures import Removal, TaskAware, TaskContext
 
 
 class IncrementalHead(BaseHead, TaskAware):
@@ -47,6 +48,7 @@ class IncrementalHead(BaseHead, TaskAware):
         # MMAction2's name, so that its checkpoints fit the linear head.
         self.fc_cls = GrowingLinear(in_channels, bias)
         self.nme = NearestMean(in_channels)
+        self.calibration = Calibration()
         self.average_frames = average_frames
         self._alarm = CollapseAlarm()
 
@@ -69,7 +71,14 @@ class IncrementalHead(BaseHead, TaskAware):
                 one.num_classes = self.num_classes
         # Training moves the features. A memory fits new means when the task ends.
         self.nme.clear()
+        self.calibration.clear()
         self._alarm = CollapseAlarm()
+
+    def forget(self, removal: Removal) -> None:
+        self.fc_cls.keep(removal.kept_labels)
+        self.num_classes = len(removal.kept_labels)
+        if self.nme.is_fitted:
+            self.nme.means = self.nme.means[removal.kept_labels]
 
     def frame_features(self, maps: Any, num_segs: int = 1) -> Tensor:
         """Pool a backbone's output to ``[clips, T, C]``. A 2D backbone's crops join in T."""
@@ -94,8 +103,16 @@ class IncrementalHead(BaseHead, TaskAware):
     def predict(
         self, feats: Any, data_samples: list[ActionDataSample], **kwargs: Any
     ) -> list[ActionDataSample]:
-        """Set ``pred_score`` and ``pred_label``, and ``nme_score`` where there are class means."""
+        """Set ``pred_score`` and ``pred_label``.
+
+        Class means add ``nme_score``. A calibration adds ``confidences`` and ``unknown``.
+        """
         super().predict(feats, data_samples, **kwargs)
+        if self.calibration.is_fitted:
+            views = self(feats, **kwargs).unflatten(0, (len(data_samples), -1))
+            for data_sample, logits in zip(data_samples, views, strict=True):
+                confidences, unknown = self.calibration(logits)
+                data_sample.set_data(dict(confidences=confidences, unknown=unknown))
         if self.nme.is_fitted:
             frames = self.frame_features(feats, kwargs.get('num_segs', 1))
             features = frames.reshape(len(data_samples), -1, self.in_channels).mean(dim=1)

@@ -1,0 +1,131 @@
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.model import BaseModel
+from mmengine.structures import BaseDataElement
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from mmcil.errors import UserError, require_count, require_positive
+from mmcil.models.captioning.consensus import Consensus
+from mmcil.models.captioning.preprocessor import FeaturePreprocessor
+from mmcil.models.captioning.whitening import Whitening
+from mmcil.models.growing_layers import StoredSizes
+from mmcil.registry import MODELS
+from mmcil.structures import Batch, Removal, TaskAware, TaskContext
+
+
+@MODELS.register_module()
+class RetrievalCaptioner(BaseModel, StoredSizes, TaskAware):
+    """Answers with the caption on which a video's nearest training videos agree best.
+
+    This is the consensus of Devlin et al. (2015). It has no weights to train, and so forgets
+    nothing. It keeps every training caption, and can say nothing that is not one of them.
+
+    Args:
+        feature_dims: The width of each stream of features.
+        neighbours: The videos whose captions are considered.
+        temperature: Of the softmax that weighs them by their cosine.
+        whitening: The shrinkage of a ``Whitening`` by all stored videos. 1 only centres them.
+    """
+
+    features: Tensor
+
+    def __init__(
+        self,
+        feature_dims: Sequence[int],
+        neighbours: int = 30,
+        temperature: float = 0.1,
+        whitening: float = 0.9,
+    ) -> None:
+        require_count('neighbours', neighbours)
+        require_positive('temperature', temperature)
+        super().__init__(FeaturePreprocessor())
+        self.neighbours, self.temperature = neighbours, temperature
+        self.whitening = Whitening(feature_dims, whitening)
+        # It is fitted here, to all videos so far, and not by itself to the base task's.
+        self.whitening.is_fitted.fill_(True)
+        self.register_buffer('features', torch.empty(0, sum(feature_dims), dtype=torch.float16))
+        self._videos: list[tuple[str, int, list[str]]] = []  # Each one's key, label and captions.
+        self._index: tuple[Tensor, Consensus] | None = None
+
+    def forward(
+        self, inputs: Tensor, data_samples: Sequence[BaseDataElement] = (), mode: str = 'tensor'
+    ) -> Any:
+        """Take ``[N, F, D]`` features to captions, or to the unit vectors that are compared."""
+        if inputs.shape[2] != self.features.shape[1]:
+            raise ValueError(
+                f'the features are {inputs.shape[2]} wide, '
+                f'and `feature_dims` adds up to {self.features.shape[1]}'
+            )
+        queries = normalize(self.whitening(inputs.mean(dim=1)))
+        if mode != 'predict':
+            return queries
+        if self._index is None:
+            stored = normalize(self.whitening(self.features.float()))
+            self._index = stored, Consensus([captions for *_, captions in self._videos])
+        stored, consensus = self._index
+        nearest = (queries @ stored.T).topk(min(self.neighbours, len(stored)))
+        weights = (nearest.values / self.temperature).softmax(dim=1).tolist()
+        for data_sample, *found in zip(data_samples, nearest.indices.tolist(), weights, strict=True):
+            data_sample.pred_caption = consensus.best(*found)
+        return data_samples
+
+    def begin_task(self, context: TaskContext) -> None:
+        if context.epochs:
+            raise UserError('RetrievalCaptioner has nothing to train. Set the epochs to 0.')
+        if len({(one.info.get('id'), one.label) for one in context.plain_samples}) < len(
+            context.plain_samples
+        ):
+            raise UserError(
+                'RetrievalCaptioner takes one sample a video. Give `train_dataloader.dataset` '
+                "type='mmcil.CaptionList' and per_caption=False."
+            )
+
+    def end_task(self, context: TaskContext) -> None:
+        # Joint training brings the old classes' videos again, and a base model its own.
+        labels = set(map(context.task.seen_classes.index, context.task.own_classes))
+        is_given = not context.task.index and self._videos
+        if new := [one for one in context.plain_samples if one.label in labels and not is_given]:
+            features = torch.from_numpy(np.stack(context.map_batches(_means, new, 'storing')))
+            self._store(
+                [*self._videos, *((one.key, one.label, one.info['captions']) for one in new)],
+                torch.cat([self.features, features.to(self.features)]),
+            )
+
+    def forget(self, removal: Removal) -> None:
+        rows = [row for row, one in enumerate(self._videos) if not removal.takes(*one[:2])]
+        if not rows:
+            raise UserError('That would leave the captioner without a video.')
+        videos = map(self._videos.__getitem__, rows)
+        left = [(key, removal.kept_labels.index(label), texts) for key, label, texts in videos]
+        self._store(left, self.features[rows])
+
+    def stored_bytes(self) -> int:
+        texts = (text for *_, captions in self._videos for text in captions)
+        return self.features.nbytes + sum(len(text.encode()) for text in texts)
+
+    def statistics(self) -> dict[str, float]:
+        return dict(videos=len(self._videos), captions=sum(len(one[2]) for one in self._videos))
+
+    def get_extra_state(self) -> Tensor:
+        """The videos as JSON, in a tensor: whatever carries weights then carries them."""
+        return torch.frombuffer(bytearray(json.dumps(self._videos).encode()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        videos = json.loads(state.cpu().numpy().tobytes())
+        self._videos, self._index = list(map(tuple, videos)), None
+
+    def _store(self, videos: list[tuple[str, int, list[str]]], features: Tensor) -> None:
+        """Sorted by name, so that nothing depends on the order in which the videos came."""
+        order = sorted(range(len(videos)), key=lambda row: videos[row][0])
+        self._videos, self.features = [videos[row] for row in order], features[order]
+        self.whitening.fit(self.features.float())
+        self._index = None
+
+
+def _means(batch: Batch) -> list[np.ndarray]:
+    return [one.mean(dim=0).cpu().numpy() for one in batch['inputs']]

@@ -1,0 +1,1 @@
+"""Public video-language encoders, which a run refers to and does not copy."""

@@ -1,0 +1,170 @@
+"""The vision and text sides of X-CLIP, CLIP and SigLIP, behind one interface."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from mmcil.errors import UserError, some
+from mmcil.models.encoders.files import EncoderFiles
+
+# Red, green and blue from 0 to 1, as each kind was trained.
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_OPENAI = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+_KINDS = dict(
+    xclip=('XCLIPModel', _IMAGENET),
+    clip=('CLIPModel', _OPENAI),
+    siglip=('SiglipModel', ((0.5,) * 3, (0.5,) * 3)),
+)
+
+
+class VisionTower(nn.Module):
+    """Frames to tokens, through ``blocks``, to a feature for each frame. Its weights are fixed.
+
+    Args:
+        files: The encoder's.
+        frames: The frames of a clip. X-CLIP's blocks pass messages between them.
+
+    Attributes:
+        size: The pixels a side that it was trained on.
+        width: The channels of a token, and of a feature.
+        mean: Of the red, green and blue values that it was trained on, from 0 to 255.
+        std: Likewise.
+    """
+
+    def __init__(self, files: EncoderFiles, frames: int) -> None:
+        super().__init__()
+        model = _load(files)
+        self.kind, self.frames = model.config.model_type, frames
+        self.mean, self.std = ([255 * one for one in side] for side in _KINDS[self.kind][1])
+        self.size: int = model.config.vision_config.image_size
+        self.patch_size: int = model.config.vision_config.patch_size
+        self.width: int = model.config.vision_config.hidden_size
+        self.network = model.vision_model
+        self.projection = getattr(model, 'visual_projection', nn.Identity())
+        self.shared_width: int = getattr(self.projection, 'out_features', self.width)
+        self.integration = getattr(model, 'mit', None)
+        if self.mixes_frames:
+            for block in self.blocks:
+                block.num_frames = frames
+        self.requires_grad_(False).eval()
+
+    @property
+    def blocks(self) -> Any:
+        return self.network.encoder.layers
+
+    @property
+    def mixes_frames(self) -> bool:
+        return self.kind == 'xclip'
+
+    def train(self, mode: bool = True) -> 'VisionTower':
+        return super().train(False)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """Normalised ``[N * T, 3, H, W]`` frames to ``[N * T, width]``."""
+        return self.pool(self.run(self.blocks, self.tokens(frames)))
+
+    def tokens(self, frames: Tensor) -> Tensor:
+        """What the first block takes, ``[N * T, tokens, width]``."""
+        is_resized = frames.shape[-2:] != (self.size, self.size)
+        tokens = self.network.embeddings(frames, interpolate_pos_encoding=is_resized)
+        if self.kind == 'siglip':
+            return tokens
+        # CLIP's weights are published under this spelling.
+        return getattr(self.network, 'pre_layernorm' if self.mixes_frames else 'pre_layrnorm')(tokens)
+
+    @staticmethod
+    def run(blocks: Sequence[nn.Module], tokens: Tensor) -> Tensor:
+        for block in blocks:
+            tokens = block(tokens, None)
+        return tokens
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        if self.kind == 'siglip':
+            return self.network.head(self.network.post_layernorm(tokens))
+        return self.network.post_layernorm(tokens[:, 0])
+
+    def embed(self, features: Tensor) -> Tensor:
+        """Clips' ``[N, T, width]`` features as unit vectors in the space that texts share."""
+        projected = self.projection(features)
+        if self.integration is None:
+            return normalize(projected.mean(dim=1))
+        # It has a position for each frame of its training clips.
+        length = self.integration.position_embedding.shape[1]
+        middles = (2 * torch.arange(length, device=features.device) + 1) * self.frames
+        return normalize(self.integration(projected[:, middles // (2 * length)]).pooler_output)
+
+
+class TextTower:
+    """Texts to unit vectors in the shared space, on the CPU. Only learning a name needs it."""
+
+    def __init__(self, files: EncoderFiles) -> None:
+        from tokenizers import Tokenizer
+
+        model = _load(files)
+        self._network = model.text_model
+        self._projection = getattr(model, 'text_projection', nn.Identity())
+        try:
+            self._tokenizer = Tokenizer.from_file(str(files.folder / 'tokenizer.json'))
+        except Exception as error:  # It raises no narrower type.
+            raise UserError(f'{files.folder}/tokenizer.json is damaged ({error}).') from error
+        length = model.config.text_config.max_position_embeddings
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(length)
+        if model.config.model_type == 'siglip':
+            # It reads its answer at the last position, so it must be padded as in training.
+            self._tokenizer.enable_padding(length=length, pad_id=1)
+
+    @torch.no_grad()
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        """``[texts, D]``. Each passes alone, so that its vector depends on no other."""
+        ids = (torch.tensor([self._tokenizer.encode(text).ids]) for text in texts)
+        pooled = [self._network(input_ids=one).pooler_output for one in ids]
+        return normalize(torch.cat(list(map(self._projection, pooled))))
+
+
+def _load(files: EncoderFiles) -> Any:
+    """Only our own choice of class is built, whatever code the settings may name."""
+    # Imported on use, since that takes seconds.
+    import transformers
+
+    try:
+        text = (files.folder / 'config.json').read_bytes()
+        settings = json.loads(text, object_hook=_without_code)
+        if (kind := settings['model_type']) not in _KINDS:
+            raise UserError(f'{files.source} is a {kind!r} model. mmcil reads {some(_KINDS)}.')
+        architecture = getattr(transformers, _KINDS[kind][0])
+        transformers.logging.disable_progress_bar()
+        # It draws random weights before it loads the real ones.
+        with torch.random.fork_rng(devices=[]):
+            model, faults = architecture.from_pretrained(
+                files.folder,
+                config=architecture.config_class.from_dict(settings),
+                attn_implementation='sdpa',
+                dtype=torch.float32,
+                use_safetensors=True,
+                output_loading_info=True,
+            )
+    except UserError:
+        raise
+    except Exception as error:  # Damage surfaces as almost any type of error.
+        reason = ' '.join(str(error).split())[:300]
+        raise UserError(
+            f'The encoder in {files.folder} does not load ({type(error).__name__}: {reason}).'
+        ) from error
+    if missing := sorted(faults['missing_keys']):
+        raise UserError(f'The weights in {files.folder} lack {some(missing, 3)}.')
+    return model
+
+
+def _without_code(settings: dict[str, Any]) -> dict[str, Any]:
+    """Some settings make ``transformers`` fetch kernels, or read other files."""
+    refused = ('implementation', 'auto_map', 'quantization', 'transformers_weights')
+    return {
+        key: value
+        for key, value in settings.items()
+        if not key.startswith('_') and not any(word in key for word in refused)
+    }

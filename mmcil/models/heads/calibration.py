@@ -1,0 +1,88 @@
+"""From a head's logits to scores that mean what they say."""
+
+import math
+from typing import Any
+
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+#: Fewer held-out videos than this say too little to calibrate by.
+MIN_VIDEOS = 10
+_QUANTILES = 100
+
+
+class Calibration(nn.Module):
+    """Temperature scaling (Guo et al., ICML 2017), and the top logits of known classes' videos.
+
+    Until it is fitted it adds nothing to a checkpoint.
+
+    Attributes:
+        scale: The factor on the logits.
+        familiar: Quantiles of the top logit, over held-out videos of the known classes.
+    """
+
+    scale: Tensor | None
+    familiar: Tensor | None
+    _anchor: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer('scale', None)
+        self.register_buffer('familiar', None)
+        # It follows the module from device to device, while the others are None.
+        self.register_buffer('_anchor', torch.empty(0), persistent=False)
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.scale is not None
+
+    def fit(self, logits: Tensor, labels: Tensor) -> None:
+        """Take the ``[N, classes]`` logits, on the CPU, of videos that the head never saw."""
+        self.clear()
+        if len(labels) >= MIN_VIDEOS:
+            shares = (torch.arange(_QUANTILES).to(logits) + 0.5) / _QUANTILES
+            self.scale = self._anchor.new_tensor(best_scale(logits, labels))
+            self.familiar = logits.amax(dim=1).quantile(shares).to(self._anchor)
+
+    def clear(self) -> None:
+        self.scale = self.familiar = None
+
+    def forward(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """For one video's ``[views, classes]`` logits: each class's probability, and ``unknown``.
+
+        ``unknown`` is the share of known classes' videos that look more familiar than this one.
+        A softmax cannot give that, since it only compares the known classes with each other.
+        """
+        assert self.scale is not None
+        assert self.familiar is not None
+        mean = logits.mean(dim=0)
+        # Smoothed, so that videos beyond the lowest quantile keep their order.
+        width = (self.familiar[-1] - self.familiar[0]).clamp_min(1e-6) / 30
+        unknown = ((self.familiar - mean.amax()) / width).sigmoid().mean()
+        return (self.scale * mean).softmax(dim=0), unknown
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        self.clear()
+        if prefix + 'scale' in state_dict:
+            self.scale = self._anchor.new_empty(())
+            self.familiar = self._anchor.new_empty(_QUANTILES)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def best_scale(logits: Tensor, labels: Tensor) -> float:
+    """The factor on ``logits`` under which ``labels`` are likeliest.
+
+    N right answers out of N earn a confidence of about N / (N + 2), and not of 1.
+    """
+    logits, smoothing = logits.double(), 2 / (len(labels) + 2)
+    if not (spread := (logits - logits.mean(dim=1, keepdim=True)).abs().mean().item()):
+        return 1.0
+
+    def loss(exponent: float) -> float:
+        scaled = logits * math.exp(exponent) / spread
+        return cross_entropy(scaled, labels, label_smoothing=smoothing).item()
+
+    found = minimize_scalar(loss, bounds=(-5, 5), method='bounded', options=dict(xatol=1e-7))
+    return math.exp(found.x) / spread

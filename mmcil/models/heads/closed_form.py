@@ -1,0 +1,147 @@
+"""What heads share that are solved from the statistics of features, and need no epochs."""
+
+from abc import abstractmethod
+from itertools import product
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from mmcil.errors import UserError, require_amount, require_choice, require_positive, require_share
+from mmcil.models.heads.base import IncrementalHead
+from mmcil.models.heads.names import NameEvidence
+from mmcil.structures import Removal, TaskContext
+
+# What is tried of a setting that is left open. The first stands until videos speak against it.
+_SHRINKAGES = (0.9, 0.99, 0.7, 0.4, 0.15, 0.05, 0.01)
+_NAME_WORTHS = (4.0, 0.0)
+#: The factor on the evidence in training, and wherever there are too few videos to choose one.
+DEFAULT_SCALE = 20.0
+
+
+class ClassSummary(NamedTuple):
+    """All that a closed-form head needs of the videos.
+
+    Attributes:
+        counts: Each class's videos, ``[K]``.
+        means: ``[K, C]``, and 0 for a class without videos.
+        variances: The eigenvalues of the covariance within classes, ``[C]``.
+        axes: Its eigenvectors, as the columns of ``[C, C]``.
+    """
+
+    counts: Tensor
+    means: Tensor
+    variances: Tensor
+    axes: Tensor
+
+    @property
+    def centre(self) -> Tensor:
+        """The mean of the classes' means, in which a large class counts as a small one does."""
+        return self.means.sum(dim=0) / self.counts.count_nonzero().clamp_min(1)
+
+    def whitening(self, shrinkage: float) -> Tensor:
+        """``[C, C]``, for a covariance that is drawn towards a multiple of the identity."""
+        # Classes of one video each have no spread to measure by.
+        typical = self.variances.mean().item() or self.means.square().mean().item() or 1.0
+        return self.axes * ((1 - shrinkage) * self.variances + shrinkage * typical).rsqrt()
+
+
+class ClosedFormHead(IncrementalHead):
+    """A head that ``FeatureMemory`` solves after each task, whatever the order of the tasks.
+
+    Args:
+        in_channels: Channels of the backbone's output.
+        bias: Whether each row has a bias.
+        shrinkage: How far the classes' shared covariance is drawn towards a multiple of the
+            identity, above 0 and up to 1. With None, cross-validation chooses.
+        names: Whether the classes' names count as evidence. That needs a backbone with a text
+            side, and lets a class be learned without a video.
+        name_worth: The number of clips at which a name counts by half. With None,
+            cross-validation chooses between 4 and 0.
+        kwargs: As for ``IncrementalHead``.
+    """
+
+    needs_memory = 'FeatureMemory'
+    scale: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        bias: bool,
+        shrinkage: float | None = None,
+        names: bool = False,
+        name_worth: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        require_choice('names', names, True, False)
+        if shrinkage is not None:
+            require_positive('shrinkage', shrinkage)
+            require_share('shrinkage', shrinkage)
+        if name_worth is not None:
+            require_amount('name_worth', name_worth)
+            if not names:
+                raise ValueError('`name_worth` needs `names=True`.')
+        super().__init__(in_channels, bias, **kwargs)
+        self.names = NameEvidence(in_channels) if names else None
+        self.register_buffer('scale', torch.tensor(DEFAULT_SCALE))
+        self.choices: dict[str, tuple[float, ...]] = dict(
+            shrinkage=_SHRINKAGES if shrinkage is None else (shrinkage,)
+        )
+        if names:
+            self.choices['name_worth'] = _NAME_WORTHS if name_worth is None else (name_worth,)
+        self._old_classes = 0
+
+    @abstractmethod
+    def solve_rows(self, summary: ClassSummary, **settings: float) -> None:
+        """Set the weights, under one value of each of ``choices`` that is not about names."""
+
+    @abstractmethod
+    def clip_evidence(self, features: Tensor, rows: Tensor) -> Tensor:
+        """``[N, classes]``, about -1 to 1, and 0 for a class without videos."""
+
+    def expand(self, features: Tensor) -> Tensor:
+        """What the statistics are taken of."""
+        return features
+
+    def candidates(self) -> list[dict[str, float]]:
+        """The settings to choose among, the default first."""
+        return [dict(zip(self.choices, one, strict=True)) for one in product(*self.choices.values())]
+
+    @torch.no_grad()
+    def solve(self, summary: ClassSummary, name_worth: float = 0.0, **settings: float) -> None:
+        self.solve_rows(summary, **settings)
+        if self.names is not None:
+            self.names.weigh(summary.counts, name_worth)
+
+    def evidence(self, features: Tensor) -> Tensor:
+        """The logits before their scale."""
+        rows: Tensor = self.fc_cls.weight
+        if self.training:
+            # Old classes bring no videos. Their rows stand in for them, and so must stay.
+            rows = torch.cat([rows[: self._old_classes].detach(), rows[self._old_classes :]])
+        found = self.clip_evidence(features, rows)
+        return found if self.names is None else found + self.names(features)
+
+    def classify(self, features: Tensor) -> Tensor:
+        return (DEFAULT_SCALE if self.training else self.scale) * self.evidence(features)
+
+    def new_rows(self, context: TaskContext) -> Tensor:
+        return torch.zeros(len(context.task.new_classes), self.fc_cls.weight.shape[1])
+
+    def begin_task(self, context: TaskContext) -> None:
+        super().begin_task(context)
+        self._old_classes = len(context.task.old_classes)
+        if self.names is None:
+            return
+        if not hasattr(backbone := context.model.backbone, 'directions_of'):
+            raise UserError(
+                '`model.cls_head.names` needs a backbone with a text side, '
+                "such as type='mmcil.VideoTextEncoder'."
+            )
+        if new := context.task.seen_classes[len(self.names.directions) :]:
+            self.names.append(backbone.directions_of(new))
+
+    def forget(self, removal: Removal) -> None:
+        super().forget(removal)
+        if self.names is not None:
+            self.names.keep(removal.kept_labels)
