@@ -45,6 +45,15 @@ def config_key(*keys: str) -> Iterator[None]:
         raise UserError(f'Config key `{"` or `".join(keys)}` is wrong: {reason}') from error
 
 
+@contextmanager
+def arguments() -> Iterator[None]:
+    """What the checks inside the block reject is the mistake of a command's caller."""
+    try:
+        yield
+    except ValueError as error:
+        raise UserError(str(error)) from error
+
+
 def is_plugin_bug(error: Exception) -> bool:
     """Whether a user's own module has failed, so that its author needs the traceback.
 

@@ -24,6 +24,7 @@ from mmcil.datasets.preparation.generated import (
 )
 from mmcil.datasets.preparation.prepare import prepare
 from tests.support.captioning import train_captioner, write_random_features
+from tests.support.encoders import train_actions, write_encoder
 from tests.support.runs import train_tiny
 
 settings.register_profile('seeded', derandomize=True, max_examples=40, deadline=None, database=None)
@@ -83,6 +84,22 @@ def captioning_run(caption_root, tmp_path_factory):
     """An unbroken MCF-VC run of three tasks. Tests must leave it as it is."""
     folder = tmp_path_factory.mktemp('captioning')
     train_captioner(caption_root, folder)
+    return folder
+
+
+@pytest.fixture(scope='session')
+def encoder(tmp_path_factory):
+    """The folder of a tiny random X-CLIP."""
+    return write_encoder(tmp_path_factory.mktemp('encoder'))
+
+
+@pytest.fixture(scope='session')
+def actions_run(encoder, data_root, tmp_path_factory):
+    """The starter on that encoder, in three tasks. Tests must leave it as it is."""
+    folder = tmp_path_factory.mktemp('actions')
+    train_actions(
+        encoder, data_root, folder, dict(scenario=dict(base=2, increment=2, order_seed=1))
+    )
     return folder
 
 

@@ -10,8 +10,10 @@ from mmcil.cli import (
     check,
     config,
     demo,
+    export,
     extend,
     extract,
+    forget,
     predict,
     prepare,
     report,
@@ -30,12 +32,14 @@ _COMMANDS = dict(
     train=train,
     sweep=sweep,
     extend=extend,
+    forget=forget,
     predict=predict,
+    export=export,
     test=test,
     report=report,
     config=config,
 )
-_FOR_ONE_RANK = ('prepare', 'check', 'report', 'config')
+_FOR_ONE_RANK = ('prepare', 'check', 'report', 'config', 'export', 'forget')
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -64,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print('\nInterrupted.', file=sys.stderr)
         return 130
-    if 'RANK' in os.environ:
+    if 'RANK' in os.environ and 'torch' in sys.modules:
         from mmcil.runtime.ranks import leave_group
 
         leave_group()

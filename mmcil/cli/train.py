@@ -2,7 +2,13 @@
 
 from argparse import ArgumentParser, Namespace
 
-from mmcil.cli.options import CONFIG_HELP, add_cfg_options, add_data_options, add_names, add_training_flags
+from mmcil.cli.options import (
+    CONFIG_HELP,
+    add_cfg_options,
+    add_data_options,
+    add_names,
+    add_training_flags,
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:

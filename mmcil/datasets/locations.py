@@ -84,7 +84,9 @@ def add_named_classes(cfg: Config, names: Sequence[str]) -> None:
     for split in ('train', 'val', 'test'):
         if loader := cfg.get(f'{split}_dataloader'):
             if not str(loader.dataset.type).endswith('VideoList'):
-                raise UserError("--names needs a recognizer on data sets of type 'mmcil.VideoList'.")
+                raise UserError(
+                    "--names needs a recognizer on data sets of type 'mmcil.VideoList'."
+                )
             loader.dataset.names = list(names)
 
 

@@ -8,7 +8,7 @@ from mmcil.errors import require_amount
 from mmcil.models.captioning.glossary import require_lasting_words
 from mmcil.models.fisher import FisherInformation, old_rows
 from mmcil.registry import DISTILLERS
-from mmcil.structures import Step, TaskContext
+from mmcil.structures import Removal, Step, TaskContext
 
 
 @DISTILLERS.register_module()
@@ -49,6 +49,9 @@ class EWC(Distiller):
 
     def end_task(self, context: TaskContext) -> None:
         self.fisher.add_task(context)
+
+    def forget(self, removal: Removal) -> None:
+        self.fisher.forget(removal)
 
     def state_dict(self) -> dict[str, Any]:
         return self.fisher.state_dict()

@@ -11,7 +11,7 @@ from mmcil.distillers.base import RESNET_STAGES, Distiller
 from mmcil.errors import UserError, require_amount, require_names, some
 from mmcil.models.importance import time_channel_importance
 from mmcil.registry import DISTILLERS
-from mmcil.structures import Step, TaskContext
+from mmcil.structures import Removal, Step, TaskContext
 
 
 @DISTILLERS.register_module()
@@ -84,6 +84,9 @@ class TimeChannelDistiller(Distiller):
 
     def end_task(self, context: TaskContext) -> None:
         self.importance = time_channel_importance(context, self.layers)
+
+    def forget(self, removal: Removal) -> None:
+        """Its importances are of channels, and name no class or video."""
 
     def state_dict(self) -> dict[str, Any]:
         return dict(importance={layer: one.cpu() for layer, one in self.importance.items()})

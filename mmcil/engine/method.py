@@ -13,7 +13,7 @@ from mmcil.memory.base import MemoryBuffer
 from mmcil.models.layer_outputs import require_layers
 from mmcil.registry import DISTILLERS, MEMORY_BUFFERS, PARAMETER_SELECTORS, PARTS, build_part
 from mmcil.selectors.base import ParameterSelector
-from mmcil.structures import Part, Task, TaskAware
+from mmcil.structures import Part, Removal, Task, TaskAware
 
 
 class Method:
@@ -60,8 +60,8 @@ class Method:
 
     @property
     def memory_bytes(self) -> int:
-        in_model = sum(module.stored_bytes() for module in self.growing.values())
-        return in_model + (0 if self.memory is None else self.memory.memory_bytes)
+        elsewhere = sum(one.stored_bytes() for one in {**self.growing, **self.parts}.values())
+        return elsewhere + (0 if self.memory is None else self.memory.memory_bytes)
 
     def require_room(self, last_task: Task) -> None:
         if self.memory is not None:
@@ -70,6 +70,13 @@ class Method:
     def tidy(self, work_dir: Path) -> None:
         if self.memory is not None:
             self.memory.tidy(work_dir)
+
+    def forget(self, removal: Removal, model: nn.Module) -> None:
+        for one in {**self.growing, **self.parts}.values():
+            one.forget(removal)
+        # The memory may solve the head, which the others then correct.
+        for part in reversed(self.parts.values()):
+            part.refit(model)
 
     def statistics(self) -> dict[str, dict[str, float]]:
         found = {key: part.statistics() for key, part in {**self.growing, **self.parts}.items()}

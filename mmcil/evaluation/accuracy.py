@@ -38,7 +38,10 @@ class IncrementalAccuracy(TaskMetric):
             for name, field in _CLASSIFIERS.items()
             if field in prediction
         }
-        return {'truth': classes[int(prediction.gt_label)], **guesses}
+        label, scores = int(prediction.gt_label), prediction.pred_score
+        # Rounded, so that they do not depend on the size of a batch.
+        sure = dict(cnn_score=scores.max().item(), truth_score=scores[label].item())
+        return {'truth': classes[label], **guesses} | {k: round(v, 3) for k, v in sure.items()}
 
     def score(self, predictions: Sequence[dict[str, Any]]) -> dict[str, float]:
         return {name: fmean(marks) for name, marks in self.score_each(predictions).items()}

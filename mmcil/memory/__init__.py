@@ -3,6 +3,7 @@
 import mmcil.compat  # noqa: F401  # isort: skip
 
 from mmcil.memory.base import Condensed, Condenser, ExemplarSampler, MemoryBuffer, SourceClip
+from mmcil.memory.calibrator import Calibrator
 from mmcil.memory.codecs.base import Codec
 from mmcil.memory.codecs.pictures import JPEGCodec, WebPCodec
 from mmcil.memory.codecs.raw import RawCodec
@@ -15,6 +16,7 @@ from mmcil.memory.statistics.class_statistics import ClassStatistics
 from mmcil.memory.statistics.feature_memory import FeatureMemory
 
 __all__ = [
+    'Calibrator',
     'ClassStatistics',
     'Codec',
     'Condensed',

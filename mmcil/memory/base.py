@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mmengine.model import BaseModel
 from torch import Tensor
 
 from mmcil.errors import UserError
@@ -42,11 +41,8 @@ class MemoryBuffer(Part, ABC):
     def balance(self, context: TaskContext) -> None:
         """Runs after ``end_task``, when old and new classes are held alike. May tune the model."""
 
-    def refit(self, model: BaseModel) -> None:
-        """Runs after every ``forget``, for a memory that solves the head from what it holds."""
-
     def copy_files(self, run: Path, new_run: Path, task: int) -> None:
-        """Runs after that. Write the files of what is left, as those of the last ``task``."""
+        """Runs after ``refit``. Write the files of what is left, as those of the last ``task``."""
 
     @property
     def leaves_no_trace(self) -> bool:

@@ -8,7 +8,7 @@ from mmcil.distillers import Distiller
 from mmcil.errors import require_amount
 from mmcil.models import extract_logits
 from mmcil.registry import DISTILLERS
-from mmcil.structures import Sample, Step, TaskContext
+from mmcil.structures import Removal, Sample, Step, TaskContext
 
 
 @DISTILLERS.register_module()
@@ -32,6 +32,12 @@ class DarkExperience(Distiller):
 
     def exemplar_tensors(self, context: TaskContext, videos: Sequence[Sample]) -> dict[str, Tensor]:
         return dict(logits=extract_logits(context, videos))
+
+    def tensors_after(self, removal: Removal, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        logits = tensors['logits']
+        return dict(
+            tensors, logits=logits[[one for one in removal.kept_labels if one < len(logits)]]
+        )
 
     def __call__(self, step: Step) -> dict[str, Tensor]:
         logits = step.student['cls_head'].flatten(1)

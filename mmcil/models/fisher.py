@@ -11,7 +11,7 @@ from mmcil.errors import require_count
 from mmcil.models.squared_gradients import add_squared_gradients, can_batch
 from mmcil.runtime.draws import draw
 from mmcil.runtime.ranks import sum_over_ranks
-from mmcil.structures import Batch, TaskContext
+from mmcil.structures import Batch, Removal, TaskContext
 
 
 class FisherInformation:
@@ -58,6 +58,10 @@ class FisherInformation:
             if name in self.values:
                 old_rows(value, self.values[name]).add_(self.values[name])
             self.values[name] = value
+
+    def forget(self, removal: Removal) -> None:
+        for name in [name for name in self.values if name.startswith('cls_head.fc_cls.')]:
+            self.values[name] = self.values[name][removal.kept_labels]
 
     def state_dict(self) -> dict[str, Any]:
         return dict(fisher=dict(self.values))

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 from uuid import uuid4
 
@@ -33,6 +34,22 @@ def atomic_file(path: Path, shared: bool = False) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f'Cannot write {path}: {error.strerror or error}.') from error
+
+
+@contextmanager
+def atomic_folder(path: Path, flag: str) -> Iterator[Path]:
+    """A folder that takes the name ``path`` when the block has ended well. ``flag`` named it."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UserError(f'{path} is not empty. Choose a new {flag}.')
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = TemporaryDirectory(prefix=f'.{path.name}.', dir=path.parent)
+    except OSError as error:
+        raise UserError(f'Cannot write {path}: {error.strerror}.') from error
+    with scratch:
+        (draft := Path(scratch.name, 'draft')).mkdir()
+        yield draft
+        draft.replace(path.resolve())
 
 
 def write_text(path: Path, text: str) -> None:

@@ -11,7 +11,7 @@ from mmcil.models.growing_layers import GrowingLinear
 from mmcil.models.layer_outputs import require_layers
 from mmcil.registry import PARAMETER_SELECTORS
 from mmcil.selectors.base import ParameterSelector
-from mmcil.structures import TaskContext
+from mmcil.structures import Removal, TaskContext
 
 _LINEAR_LAYERS = (nn.Linear, GrowingLinear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -80,6 +80,9 @@ class FgSS(ParameterSelector):
     def end_task(self, context: TaskContext) -> None:
         super().end_task(context)
         self.fisher.add_task(context)
+
+    def forget(self, removal: Removal) -> None:
+        self.fisher.forget(removal)
 
     def state_dict(self) -> dict[str, Any]:
         return self.fisher.state_dict()

@@ -85,7 +85,7 @@ class TaskAware:
         """Runs after the memory is filled and balanced, and before scoring. May tune the model."""
 
     def stored_bytes(self) -> int:
-        """What a module of the model keeps of its training data. It counts as memory."""
+        """What it keeps of the data. That is counted with the memory's bytes."""
         return 0
 
     def statistics(self) -> dict[str, float]:
@@ -128,6 +128,9 @@ class Part(TaskAware):
                 f'{type(self).__name__} keeps a state, and has no `forget` method that takes '
                 'classes and videos out of it.'
             )
+
+    def refit(self, model: BaseModel) -> None:
+        """Runs after every ``forget``, for a part that fits the model to what it holds."""
 
     def tensors_after(self, removal: Removal, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """One exemplar's ``tensors``, without what this part has stored of forgotten classes."""

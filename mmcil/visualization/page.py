@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from mmcil.memory.exemplars.previews import read_previews
 from mmcil.visualization import details, plots
 from mmcil.visualization.groups import Group
+from mmcil.visualization.mistakes import mistakes_of
 from mmcil.visualization.preview_pictures import result_pictures, source_pictures
 from mmcil.visualization.summary_table import summary_table
 from mmcil.visualization.tables import coverage_notes
@@ -42,6 +43,7 @@ def report_page(groups: Sequence[Group]) -> str:
         matrices=[(group, score, details.score_matrix(group, score)) for group, score in pairs],
         by_class=[one for one in by_class if one[2]],
         classes=list(dict.fromkeys(name for *_, found in by_class for name in found)),
+        mistakes=[(group, mistakes_of(group.runs[0])) for group in groups],
         captions=[(group, details.caption_histories(group.runs[0])) for group in groups],
         previews=[
             (group, task, preview, source_pictures(preview), result_pictures(preview))

@@ -65,7 +65,7 @@ def test_json_is_one_object_a_line_and_nothing_else(finished_run, videos):
     command = f'{sys.executable} -m mmcil predict "$0" "$1" --json --by nme --top 2 2>/dev/null'
     lines = run('bash', '-c', command, finished_run, folder).splitlines()
     assert list(map(json.loads, lines)) == [
-        dict(video=one.video, label=one.label, scores=one.scores)
+        dict(video=one.video, label=one.label, scores=one.scores, confidence=None, unknown=None)
         for one in predict(finished_run, folder, by='nme', top=2)
     ]
 

@@ -14,9 +14,10 @@ _OWN = """
     ActivationMapDistiller AlignmentStyle EWC FrameOrthogonality LessForget LwF MarginRanking
     OutputContrast PODDistiller SigmoidDistiller TimeChannelDistiller
     FgSS FixedLayers FixedOldRows
-    ClassStatistics FeatureMemory ExemplarBuffer FrameCondenser Herding NearestToMean RandomSampling
+    ClassStatistics FeatureMemory ExemplarBuffer FrameCondenser
+    Herding NearestToMean RandomSampling
     JPEGCodec RawCodec ScaledCodec WebPCodec
-    AdapterRecognizer BiC DarkExperience WeightAligning
+    AdapterRecognizer BiC Calibrator DarkExperience WeightAligning
 """
 OWN = frozenset(_OWN.split())
 

@@ -16,7 +16,7 @@ from mmcil.engine.checks.decord import require_decord_can_read
 from mmcil.engine.checks.dry_run import dry_run
 from mmcil.engine.data import frame_cache
 from mmcil.engine.data.loaders import Loaders
-from mmcil.errors import config_key
+from mmcil.errors import UserError, config_key
 from mmcil.runtime.ranks import on_main_rank
 from mmcil.scenarios.base import Scenario
 from mmcil.structures import Sample, Task

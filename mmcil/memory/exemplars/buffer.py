@@ -1,6 +1,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,21 @@ from mmcil.memory.exemplars.pending import remove_finished
 from mmcil.memory.exemplars.previews import remove_previews
 from mmcil.memory.exemplars.recipe import Recipe
 from mmcil.memory.exemplars.replay import ReplayPipeline
-from mmcil.memory.exemplars.shards import Record, read_frames, remove_unlisted_shards
+from mmcil.memory.exemplars.shards import (
+    Record,
+    ShardWriter,
+    read_frames,
+    read_payload,
+    remove_unlisted_shards,
+)
 from mmcil.memory.exemplars.tensors import ExemplarTensors
 from mmcil.memory.exemplars.writer import Maker, store
 from mmcil.memory.fidelity import feature_errors
 from mmcil.models.features import extract_features, labels_of
 from mmcil.registry import EXEMPLAR_SAMPLERS, MEMORY_BUFFERS, build_part
+from mmcil.runtime.atomic import atomic_file
 from mmcil.runtime.ranks import my_share, on_main_rank
-from mmcil.structures import Part, Sample, TaskContext
+from mmcil.structures import Part, Removal, Sample, TaskContext
 
 FORMAT_VERSION = 2
 
@@ -135,6 +142,22 @@ class ExemplarBuffer(MemoryBuffer):
     def tidy(self, work_dir: Path) -> None:
         remove_unlisted_shards(work_dir / 'memory', self._records)
         remove_finished(work_dir, self._records)
+
+    def forget(self, removal: Removal) -> None:
+        left = [one for one in self._records if not removal.takes(*one.video)]
+        tensors = [self._tensors.after(removal, record) for record in left]
+        labels = {old: new for new, old in enumerate(removal.kept_labels)}
+        self._records = [
+            replace(one, label=labels[one.label], tensor_bytes=sum(t.nbytes for t in own.values()))
+            for one, own in zip(left, tensors, strict=True)
+        ]
+        self._tensors.restore(self._records, tensors)
+        self._videos_seen = Counter({new: self._videos_seen[old] for old, new in labels.items()})
+
+    def copy_files(self, run: Path, new_run: Path, task: int) -> None:
+        with atomic_file(new_run / 'memory' / (name := f'task_{task}_rank_0.bin')) as file:
+            writer, folder = ShardWriter(file, name), run / 'memory'
+            self._records = [writer.write(one, read_payload(folder, one)) for one in self._records]
 
     def state_dict(self) -> dict[str, Any]:
         return dict(

@@ -6,7 +6,7 @@ from torch import Tensor
 from mmcil.errors import UserError
 from mmcil.memory.exemplars.shards import Record
 from mmcil.memory.exemplars.writer import Made
-from mmcil.structures import Part, Sample, TaskContext
+from mmcil.structures import Part, Removal, Sample, TaskContext
 
 Tensors = dict[str, Tensor]
 
@@ -38,6 +38,12 @@ class ExemplarTensors:
     def keep(self, records: Iterable[Record], new: Iterable[Made]) -> None:
         known = self._by_video | {one.record.video: dict(one.tensors) for one in new}
         self._by_video = {one.video: known[one.video] for one in records if one.video in known}
+
+    def after(self, removal: Removal, record: Record) -> Tensors:
+        tensors = self.of(record)
+        for part in self.parts:
+            tensors = part.tensors_after(removal, tensors)
+        return tensors
 
     def restore(self, records: Sequence[Record], stored: Sequence[Tensors]) -> None:
         self._by_video = {one.video: own for one, own in zip(records, stored, strict=False)}

@@ -67,7 +67,9 @@ class ClassMoments:
         steps, shares = own - self.means, (new / counts.clamp_min(1))[:, None]
         spread = torch.cat([features - own[labels], steps * (old[:, None] * shares).sqrt()]).float()
         freedom = (counts.sum() - counts.count_nonzero()).clamp_min(1)
-        variances, axes = torch.linalg.eigh((self._unpacked().float() + spread.T @ spread) / freedom)
+        variances, axes = torch.linalg.eigh(
+            (self._unpacked().float() + spread.T @ spread) / freedom
+        )
         means = (self.means + steps * shares).float()
         return ClassSummary(counts.long(), means, variances.clamp_min(0), axes)
 

@@ -68,7 +68,10 @@ def _choose(evidences: Tensor, labels: Tensor) -> int:
     So a few videos do not overturn the first one, which is the default.
     """
     losses = torch.stack(
-        [cross_entropy(best_scale(one, labels) * one, labels, reduction='none') for one in evidences]
+        [
+            cross_entropy(best_scale(one, labels) * one, labels, reduction='none')
+            for one in evidences
+        ]
     )
     changes = losses - losses[0]
     return int((changes.mean(dim=1) + 2 * changes.std(dim=1) / len(labels) ** 0.5).argmin())

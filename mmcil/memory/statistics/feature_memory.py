@@ -68,7 +68,9 @@ class FeatureMemory(MemoryBuffer):
         if not context.epochs or not context.plain_samples:
             return
         if not any(one.requires_grad for one in context.model.backbone.parameters()):
-            raise UserError('The backbone is frozen and the head is solved, so set the epochs to 0.')
+            raise UserError(
+                'The backbone is frozen and the head is solved, so set the epochs to 0.'
+            )
         if self._rest is not None:
             raise UserError(
                 'Sums of features cannot follow a backbone that trains. '

@@ -1,6 +1,6 @@
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -9,7 +9,9 @@ from torch.nn.functional import normalize, pad
 
 from mmcil.errors import UserError, require_amount, require_count, require_names, require_path
 from mmcil.models.backbones.trend import with_trend
+from mmcil.models.encoders.activation_cache import ActivationCache
 from mmcil.models.encoders.files import XCLIP, EncoderFiles
+from mmcil.models.encoders.motion_adapter import MotionAdapter
 from mmcil.models.encoders.towers import TextTower, VisionTower
 from mmcil.registry import MODELS
 from mmcil.structures import TaskAware, TaskContext
@@ -28,6 +30,8 @@ class VideoTextEncoder(nn.Module, TaskAware):
         num_segments: The frames of a clip.
         trend: Above 0 it gives C more channels, weighted by this: each feature's slope over time.
         prompts: The sentences in which the text side reads a class's name, which replaces ``{}``.
+        adapter: Arguments of a ``MotionAdapter``, which is then all that trains.
+        cache_mb: Room on each rank for the encoder's outputs, while a run has an adapter.
     """
 
     digest: Tensor
@@ -39,10 +43,13 @@ class VideoTextEncoder(nn.Module, TaskAware):
         num_segments: int = 8,
         trend: float = 0.0,
         prompts: Sequence[str] = ('{}', 'a person {}'),
+        adapter: Mapping[str, int] | None = None,
+        cache_mb: int = 4000,
     ) -> None:
         require_path('source', source)
         require_amount('trend', trend)
         require_count('num_segments', num_segments, minimum=2 if trend else 1)
+        require_count('cache_mb', cache_mb, minimum=0)
         require_names('prompts', prompts)
         if not all('{}' in prompt for prompt in prompts):
             raise ValueError("each of `prompts` needs a {} for the class's name.")
@@ -50,16 +57,40 @@ class VideoTextEncoder(nn.Module, TaskAware):
         self.num_segments, self.trend, self.prompts = num_segments, trend, prompts
         self.files = EncoderFiles.find(source, revision)
         self.tower = VisionTower(self.files, num_segments)
-        self.encodes_frames_alone = not self.tower.mixes_frames
-        self.clip_frames = num_segments if trend or self.tower.mixes_frames else None
+        self.adapter: MotionAdapter | None = None
+        if adapter is not None:
+            self.adapter = MotionAdapter(self.tower.width, self.tower.patches, **adapter)
+            if self.adapter.block > len(self.tower.blocks) or num_segments < 2:
+                raise ValueError(
+                    f'`adapter` needs 2 frames, and a `block` up to {len(self.tower.blocks)}.'
+                )
+        self._cache_bytes = cache_mb * 10**6
+        self._cache: ActivationCache | None = None
+        self.encodes_frames_alone = not (self.tower.mixes_frames or self.adapter)
+        self.clip_frames = num_segments if trend or not self.encodes_frames_alone else None
         self.register_buffer('digest', torch.tensor(list(self.files.digest.encode())).byte())
         self.register_state_dict_post_hook(_without_tower)
+
+    def init_weights(self) -> None:
+        if self.adapter is not None:
+            self.adapter.init_weights()
 
     def forward(self, frames: Tensor) -> Tensor:
         return self.over_time(self.encode_frames(frames))
 
     def encode_frames(self, frames: Tensor) -> Tensor:
-        return self.tower(frames)
+        if self.adapter is None:
+            return self.tower(frames)
+        encode, by_clip = (
+            partial(self.tower.tapped, block=self.adapter.block),
+            (-1, self.num_segments),
+        )
+        if self._cache is None:
+            features, patches = encode(frames)
+        else:
+            features, patches = self._cache(encode, frames.unflatten(0, by_clip))
+        motion = self.adapter(patches.float().unflatten(0, by_clip))
+        return torch.cat([features.float(), motion.flatten(0, 1).float()], dim=1)
 
     def over_time(self, features: Tensor) -> Tensor:
         return with_trend(features, self.num_segments, self.trend)
@@ -67,13 +98,18 @@ class VideoTextEncoder(nn.Module, TaskAware):
     @torch.no_grad()
     def directions_of(self, names: Sequence[str]) -> Tensor:
         """``[names, C]``: a clip's feature times a row is how well that name describes the clip."""
-        texts = [[prompt.replace('{}', as_words(name)) for prompt in self.prompts] for name in names]
+        texts = [
+            [prompt.replace('{}', as_words(name)) for prompt in self.prompts] for name in names
+        ]
         vectors = normalize(torch.stack([self._text_tower(one).mean(dim=0) for one in texts]))
         if isinstance(projection := self.tower.projection, nn.Linear):
             vectors = vectors @ projection.weight.cpu()
-        return pad(vectors, (0, self.tower.width if self.trend else 0))
+        width = self.tower.width + (self.adapter.out_channels if self.adapter else 0)
+        return pad(vectors, (0, width * (2 if self.trend else 1) - self.tower.width))
 
     def begin_task(self, context: TaskContext) -> None:
+        if self._cache is None and self._cache_bytes:
+            self._cache = ActivationCache(self._cache_bytes)
         given = context.model.data_preprocessor
         for name, own in dict(mean=self.tower.mean, std=self.tower.std).items():
             found = getattr(given, name, torch.zeros(3)).flatten().cpu()

@@ -70,7 +70,9 @@ class RetrievalCaptioner(BaseModel, StoredSizes, TaskAware):
         stored, consensus = self._index
         nearest = (queries @ stored.T).topk(min(self.neighbours, len(stored)))
         weights = (nearest.values / self.temperature).softmax(dim=1).tolist()
-        for data_sample, *found in zip(data_samples, nearest.indices.tolist(), weights, strict=True):
+        for data_sample, *found in zip(
+            data_samples, nearest.indices.tolist(), weights, strict=True
+        ):
             data_sample.pred_caption = consensus.best(*found)
         return data_samples
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import layer_norm, normalize
 
 from mmcil.errors import UserError, some
 from mmcil.models.encoders.files import EncoderFiles
@@ -30,6 +30,7 @@ class VisionTower(nn.Module):
 
     Attributes:
         size: The pixels a side that it was trained on.
+        patches: Those of a frame of that size.
         width: The channels of a token, and of a feature.
         mean: Of the red, green and blue values that it was trained on, from 0 to 255.
         std: Likewise.
@@ -41,11 +42,10 @@ class VisionTower(nn.Module):
         self.kind, self.frames = model.config.model_type, frames
         self.mean, self.std = ([255 * one for one in side] for side in _KINDS[self.kind][1])
         self.size: int = model.config.vision_config.image_size
-        self.patch_size: int = model.config.vision_config.patch_size
+        self.patches: int = (self.size // model.config.vision_config.patch_size) ** 2
         self.width: int = model.config.vision_config.hidden_size
         self.network = model.vision_model
         self.projection = getattr(model, 'visual_projection', nn.Identity())
-        self.shared_width: int = getattr(self.projection, 'out_features', self.width)
         self.integration = getattr(model, 'mit', None)
         if self.mixes_frames:
             for block in self.blocks:
@@ -67,14 +67,22 @@ class VisionTower(nn.Module):
         """Normalised ``[N * T, 3, H, W]`` frames to ``[N * T, width]``."""
         return self.pool(self.run(self.blocks, self.tokens(frames)))
 
+    def tapped(self, frames: Tensor, block: int) -> tuple[Tensor, Tensor]:
+        """The same features, and the normalised patches after so many blocks, as float16."""
+        tokens = self.run(self.blocks[:block], self.tokens(frames))
+        patches = layer_norm(tokens[:, -self.patches :], [self.width]).half()
+        return self.pool(self.run(self.blocks[block:], tokens)), patches
+
     def tokens(self, frames: Tensor) -> Tensor:
         """What the first block takes, ``[N * T, tokens, width]``."""
-        is_resized = frames.shape[-2:] != (self.size, self.size)
-        tokens = self.network.embeddings(frames, interpolate_pos_encoding=is_resized)
+        if frames.shape[-2:] != (self.size, self.size):
+            raise ValueError(f'the encoder takes {self.size} pixels a side, not {frames.shape[-1]}')
+        tokens = self.network.embeddings(frames)
         if self.kind == 'siglip':
             return tokens
         # CLIP's weights are published under this spelling.
-        return getattr(self.network, 'pre_layernorm' if self.mixes_frames else 'pre_layrnorm')(tokens)
+        norm = 'pre_layrnorm' if self.kind == 'clip' else 'pre_layernorm'
+        return getattr(self.network, norm)(tokens)
 
     @staticmethod
     def run(blocks: Sequence[nn.Module], tokens: Tensor) -> Tensor:

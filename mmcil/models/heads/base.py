@@ -79,6 +79,7 @@ class IncrementalHead(BaseHead, TaskAware):
         self.num_classes = len(removal.kept_labels)
         if self.nme.is_fitted:
             self.nme.means = self.nme.means[removal.kept_labels]
+        self.calibration.clear()
 
     def frame_features(self, maps: Any, num_segs: int = 1) -> Tensor:
         """Pool a backbone's output to ``[clips, T, C]``. A 2D backbone's crops join in T."""

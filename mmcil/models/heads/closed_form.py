@@ -105,7 +105,9 @@ class ClosedFormHead(IncrementalHead):
 
     def candidates(self) -> list[dict[str, float]]:
         """The settings to choose among, the default first."""
-        return [dict(zip(self.choices, one, strict=True)) for one in product(*self.choices.values())]
+        return [
+            dict(zip(self.choices, one, strict=True)) for one in product(*self.choices.values())
+        ]
 
     @torch.no_grad()
     def solve(self, summary: ClassSummary, name_worth: float = 0.0, **settings: float) -> None:

@@ -1,0 +1,165 @@
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.registry import DefaultScope
+from mmengine.runner.checkpoint import weights_to_cpu
+
+import mmcil.plugins  # noqa: F401
+from mmcil.config_files import leaves
+from mmcil.datasets.formats.class_names import composed
+from mmcil.datasets.named_videos import NamedVideos
+from mmcil.engine.checkpoints.format import Checkpoint, save_checkpoint
+from mmcil.engine.checkpoints.scrubbing import scrubbed
+from mmcil.engine.checkpoints.stored_config import split_of, training_config
+from mmcil.engine.checkpoints.trained_model import Trained
+from mmcil.engine.checks.extension import require_memory
+from mmcil.engine.checks.lists import marks_of
+from mmcil.engine.data.held_out_videos import HeldOut
+from mmcil.engine.method import Method
+from mmcil.errors import UserError, did_you_mean, some
+from mmcil.evaluation.results import results_of
+from mmcil.memory.exemplars.previews import Preview, read_previews, write_preview
+from mmcil.runtime.atomic import atomic_folder, write_json
+from mmcil.runtime.console import show, warn
+from mmcil.runtime.run_folder import RunFolder
+from mmcil.structures import Removal
+from mmcil.visualization.runs import read_run
+
+_Paths = Sequence[str | os.PathLike[str]]
+
+
+def forget(
+    run: str | os.PathLike[str],
+    *,
+    work_dir: str | os.PathLike[str],
+    classes: Sequence[str] = (),
+    videos: _Paths = (),
+    trust: bool = False,
+) -> bool:
+    """Write a run that lacks some classes or videos. No video is read.
+
+    Returns True if the new run equals one that never saw them, and False if traces may remain.
+
+    Args:
+        run: A run's folder, or a ``task_K.pth`` in it. It is left as it is.
+        work_dir: The new run's folder, which can predict, be scored and be extended.
+        classes: Their names.
+        videos: Their files, or the paths that these had.
+        trust: Run the stored config's ``custom_imports``, and build any type that it names.
+    """
+    if bool(classes) == bool(videos):
+        raise UserError('Say what to forget: either --classes or --videos.')
+    trained, new_run = Trained(run), Path(work_dir).expanduser().absolute()
+    trained.require_finished()
+    require_memory(trained)
+    if new_run.resolve().is_relative_to(trained.path.parent.resolve()):
+        raise UserError('The earlier run is left as it is. Choose a --work-dir outside it.')
+    named = NamedVideos([videos] if isinstance(videos, str | os.PathLike) else videos)
+    known = trained.tasks[-1].seen_classes
+    gone = _known_classes([classes] if isinstance(classes, str) else classes, known)
+    removal = Removal(known, [n for n, name in enumerate(known) if name not in gone], named)
+
+    with atomic_folder(new_run, '--work-dir') as draft:
+        with trained.encoders(), DefaultScope.overwrite_default_scope('mmaction'):
+            cfg = training_config(trained.config, trust)
+            model = trained.build_model(cfg)
+            method = Method(cfg, model)
+            labels = _held_out_classes(trained, cfg) if gone else {}
+        method.load_state_dict(trained.checkpoint['parts'])
+        marks = _training_marks(trained.checkpoint, named)
+        method.forget(removal, model)
+        checkpoint = scrubbed(trained.checkpoint, trained.config, removal, labels, marks)
+        if unmatched := [path for path in named.unmatched if not _is_marked(path, named, marks)]:
+            raise UserError(
+                f'The run has no record of {some(unmatched)}. Name a video by its file, or by the '
+                'path that it has in its list, such as wave/01.mp4.'
+            )
+        last = len(checkpoint['tasks']) - 1
+        if method.memory is not None:
+            method.memory.copy_files(trained.path.parent, draft, last)
+        for number, preview in enumerate(_previews(trained, removal, named.paths)):
+            write_preview(draft, last, number, preview)
+        if (encoders := trained.path.parent / 'encoders').is_dir():
+            shutil.copytree(encoders, draft / 'encoders')
+        checkpoint['state_dict'] = weights_to_cpu(model.state_dict())
+        checkpoint['parts'], checkpoint['folder'] = method.state_dict(), str(new_run)
+        checkpoint['steps'][-1]['memory_bytes'] = method.memory_bytes
+        _write(checkpoint, RunFolder(draft), new_run.name)
+
+    _warn_of_paths(checkpoint['config'], gone)
+    has_trained = checkpoint['epoch'] or trained.config['train_cfg'].get('base_from')
+    is_exact = not has_trained and (method.memory is None or method.memory.leaves_no_trace)
+    show(f'Wrote {new_run}, without {some(gone or named.paths)}.')
+    if is_exact:
+        show('It equals a run that never saw them.')
+    else:
+        holder = "The model's weights" if has_trained else 'The head, and the sums that give it,'
+        show(f'{holder} may still hold traces of them. Only training anew removes those.')
+    show(f'{trained.path.parent} and its exports still hold them, until you delete those.')
+    return bool(is_exact)
+
+
+def _known_classes(names: Sequence[str], known: Sequence[str]) -> list[str]:
+    gone = list(dict.fromkeys(one if one in known else composed(str(one)) for one in names))
+    if unknown := [name for name in gone if name not in known]:
+        advice = did_you_mean(unknown[0], known) or f' It has {some(known)}.'
+        raise UserError(f'The run has no class {some(map(repr, unknown))}.{advice}')
+    if len(gone) == len(known):
+        raise UserError('That is every class of the run. Delete its folder instead.')
+    return gone
+
+
+def _held_out_classes(trained: Trained, cfg: Any) -> dict[str, str]:
+    """By key, from the run's predictions, and from its lists if they are still there."""
+    found = {}
+    with suppress(UserError):
+        predictions = read_run(trained.path.parent).predictions(len(trained.tasks) - 1)
+        found = {key: one.get('truth', '') for key, one in predictions.items()}
+    with suppress(UserError):
+        held_out = HeldOut(cfg, split_of(trained.config), trained.checkpoint)
+        samples, classes = held_out.videos(trained.tasks).samples, trained.tasks[-1].seen_classes
+        found |= {one.info['key']: classes[one.label] for one in samples}
+    return found
+
+
+def _training_marks(stored: Checkpoint, named: NamedVideos) -> torch.Tensor:
+    """Those of the named videos that the run has trained on."""
+    keys = [key for path in named.paths for key in named.possible_keys(path)]
+    # A captioner may have a sample for each caption.
+    marks = marks_of([*keys, *(f'{key}#{number}' for key in keys for number in range(100))])
+    trained_on = [one for one in stored['trained_on'] if one is not None]
+    return marks[torch.isin(marks, torch.cat([marks[:0], *trained_on]))]
+
+
+def _is_marked(path: Path, named: NamedVideos, marks: torch.Tensor) -> bool:
+    keys = named.possible_keys(path)
+    return bool(torch.isin(marks_of([*keys, *(f'{key}#0' for key in keys)]), marks).any())
+
+
+def _previews(trained: Trained, removal: Removal, paths: Sequence[Path]) -> Iterator[Preview]:
+    names = {path.name for path in paths}
+    for task in trained.tasks:
+        for preview in read_previews(trained.path.parent, task.index):
+            # A preview has no size to be told by, so any of a named video's name goes.
+            is_named = Path(preview.key).name in names
+            if not is_named and removal.classes.index(preview.class_name) in removal.kept_labels:
+                yield preview
+
+
+def _write(checkpoint: Checkpoint, folder: RunFolder, name: str) -> None:
+    about = dict(name=name, seed=checkpoint['seed'], split=split_of(checkpoint['config']))
+    write_json(folder.results, results_of(checkpoint['steps'], **about))
+    save_checkpoint(checkpoint, folder.task_checkpoint(len(checkpoint['tasks']) - 1))
+
+
+def _warn_of_paths(config: Mapping[str, Any], gone: Sequence[str]) -> None:
+    for keys, value in leaves(config):
+        is_path = isinstance(value, str) and os.path.isabs(value)
+        if is_path and any(re.search(rf'\b{re.escape(name)}\b', value) for name in gone):
+            warn(f"the path at `{'.'.join(keys)}` in the new run's config has such a name: {value}")

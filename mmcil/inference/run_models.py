@@ -1,0 +1,165 @@
+"""A run's recognizer or captioner, loaded under PyTorch."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.config import Config
+from mmengine.dataset import Compose, pseudo_collate
+from mmengine.registry import DefaultScope
+
+from mmcil.config_files import override_stored
+from mmcil.datasets.locations import video_pipeline
+from mmcil.datasets.video.frames import Frames
+from mmcil.datasets.video.reader_choice import require_pyav, with_reader
+from mmcil.datasets.video_list import video_info
+from mmcil.engine.checkpoints.format import SECONDS
+from mmcil.engine.checkpoints.stored_config import scoring_config
+from mmcil.engine.checkpoints.trained_model import Trained
+from mmcil.errors import UserError, config_key, some
+from mmcil.extraction.stream import Stream
+from mmcil.inference.extractors import reads_features, stored_extractors
+from mmcil.inference.recognizer import Outputs, Recognizer
+from mmcil.inference.timeline import Window
+from mmcil.runtime.precision import Precision
+
+
+def load_run(
+    run: str | PathLike[str], by: str, trust: bool, cfg_options: Mapping[str, Any] | None
+) -> 'RunRecognizer | RunCaptioner':
+    trained = Trained(run)
+    if by == 'nme':
+        trained.require_finished()
+    with trained.encoders(), DefaultScope.overwrite_default_scope('mmaction'):
+        cfg = scoring_config(trained.config, trust)
+        if reads_features(trained):
+            if by != 'head':
+                raise UserError(f'{trained.path} captions videos, so it has no class means.')
+            cfg.extractors = stored_extractors(trained, trust)
+        override_stored(cfg, cfg_options)
+        require_pyav(cfg)
+        if reads_features(trained):
+            return RunCaptioner(trained, cfg)
+        return RunRecognizer(trained, cfg, by)
+
+
+class RunRecognizer(Recognizer):
+    """Classifies as the run's test pipeline would.
+
+    Attributes:
+        model: The run's.
+        steps: The configs of the pipeline's transforms.
+    """
+
+    def __init__(self, trained: Trained, cfg: Config, by: str) -> None:
+        self.trained, self.cfg, self._by = trained, cfg, by
+        self.model = trained.build_model(cfg)
+        head = self.model.cls_head
+        if by == 'nme' and not head.nme.is_fitted:
+            raise UserError('This run has stored no class means. Predict by its head.')
+        with config_key('test_dataloader'):
+            self.steps = with_reader(video_pipeline(cfg.test_dataloader.dataset), 'pyav')
+            self._pipeline = Compose(self.steps)
+        self.classes = trained.tasks[-1].seen_classes
+        self.clip_seconds = trained.checkpoint['metainfo'].get(SECONDS)
+        sampler = next((one for one in self._pipeline.transforms if hasattr(one, 'clip_len')), None)
+        length = getattr(sampler, 'clip_len', 1)
+        self.clip_frames = length if length > 1 else getattr(sampler, 'num_clips', 1)
+        self.is_calibrated = (
+            by == 'head' and hasattr(head, 'calibration') and head.calibration.is_fitted
+        )
+
+    def prepare(self, video: Frames) -> dict[str, Any]:
+        return _through(self._pipeline, video)
+
+    @torch.no_grad()
+    def answer(self, prepared: Sequence[Any]) -> list[Outputs]:
+        # The data preprocessor would pad clips of several sizes to one.
+        if len({one['inputs'].shape for one in prepared}) > 1:
+            return [self.answer([one])[0] for one in prepared]
+        return list(map(self._outputs, self.model.test_step(pseudo_collate(prepared))))
+
+    def slide(self, windows: Iterable[Window]) -> Iterator[Outputs]:
+        """A backbone that sees each frame alone encodes those that two windows share once."""
+        is_plain = type(self.model).__name__ == 'Recognizer2D' and not self.model.with_neck
+        can_share = is_plain and getattr(self.model.backbone, 'encodes_frames_alone', False)
+        known: dict[int, torch.Tensor] = {}
+        for window in windows:
+            prepared = self.prepare(window)
+            # With several crops, a frame has several features.
+            if can_share and len(prepared['inputs']) == len(window.taken):
+                known = {number: one for number, one in known.items() if number in window.taken}
+                yield self._answer_sharing(prepared, window.taken, known)
+            else:
+                yield self.answer([prepared])[0]
+
+    @torch.no_grad()
+    def _answer_sharing(
+        self, prepared: Any, numbers: list[int], known: dict[int, torch.Tensor]
+    ) -> Outputs:
+        backbone = self.model.backbone
+        batch = self.model.data_preprocessor(pseudo_collate([prepared]), training=False)
+        if new := {number: row for row, number in enumerate(numbers) if number not in known}:
+            features = backbone.encode_frames(batch['inputs'][0, list(new.values())])
+            known.update(zip(new, features, strict=True))
+        features = backbone.over_time(torch.stack([known[number] for number in numbers]))
+        found = self.model.cls_head.predict(features, batch['data_samples'], num_segs=len(numbers))
+        return self._outputs(found[0])
+
+    def _outputs(self, result: Any) -> Outputs:
+        scores = (result.nme_score if self._by == 'nme' else result.pred_score).cpu().numpy()
+        if not self.is_calibrated:
+            return Outputs(scores)
+        return Outputs(scores, result.confidences.cpu().numpy(), result.unknown.item())
+
+
+class RunCaptioner:
+    """Extracts a video's features as those of training were, and captions them."""
+
+    def __init__(self, trained: Trained, cfg: Config) -> None:
+        self.cfg = cfg
+        self._model = trained.build_model(cfg)
+        with config_key('test_dataloader'):
+            dataset = cfg.test_dataloader.dataset
+            self._pipeline = Compose(dataset.pipeline)
+        if foreign := [name for name in dataset.features if not cfg.extractors.get(name)]:
+            raise UserError(
+                'The run was trained on features that `mmcil extract` did not make '
+                f'({some(foreign)}), so it cannot make them of a new video. '
+                'Put yours in a data root, and use `mmcil test`.'
+            )
+        self._streams = [
+            Stream(name, cfg.extractors[name], Precision()) for name in dataset.features
+        ]
+
+    def prepare(self, video: Frames) -> list[torch.Tensor]:
+        # A window stays open when a pipeline closes it.
+        windows = (Window(video, range(len(video)), {}) for _ in self._streams)
+        return [_through(one.pipeline, next(windows))['inputs'] for one in self._streams]
+
+    @torch.no_grad()
+    def answer(self, prepared: Sequence[Any]) -> list[str]:
+        packed = [self._pack(clips) for clips in prepared]
+        return [result.pred_caption for result in self._model.test_step(pseudo_collate(packed))]
+
+    def _pack(self, clips: Sequence[torch.Tensor]) -> dict[str, Any]:
+        pairs = zip(self._streams, clips, strict=True)
+        stores = [_HeldRows(stream.describe(own, 'the video')) for stream, own in pairs]
+        return self._pipeline(dict(id='', stores=stores, captions=[]))
+
+
+@dataclass(frozen=True)
+class _HeldRows:
+    """One video's features, where a pipeline expects a store of them."""
+
+    rows: np.ndarray
+
+    def read(self, clip_id: str) -> np.ndarray:
+        return self.rows
+
+
+def _through(pipeline: Compose, video: Frames) -> dict[str, Any]:
+    return pipeline({**video_info(''), 'filename': video, 'label': 0})

@@ -1,0 +1,127 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from mmengine.dataset import Compose
+
+from mmcil.apis import Predictor, UserError, export, exporting, predict
+from mmcil.config_files import load_config
+from mmcil.datasets.video.reader_choice import with_reader
+from mmcil.datasets.video_list import video_info
+from mmcil.inference.exported import segment_middles
+from mmcil.inference.onnx_graph import Preprocessing, WholeRecognizer
+from tests.support.launching import run
+
+LIGHT_PROGRAM = """
+import sys
+sys.modules.update(dict.fromkeys(
+    'torch mmengine mmaction mmcv cv2 scipy h5py tqdm PIL onnx transformers yaml'.split()
+))
+from mmcil.cli.main import main
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.fixture(scope='module')
+def exported(actions_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp('exported')
+    export(actions_run, out=folder)
+    return folder
+
+
+@given(
+    st.integers(1, 40),
+    st.integers(20, 400),
+    st.integers(20, 400),
+    st.sampled_from(['tsm_r18_utd', 'tsm_r34_ucf101']),
+)
+def test_the_graph_preprocesses_as_the_pipeline_does(length, height, width, name):
+    steps = with_reader(load_config(f'finetune/{name}').test_pipeline, 'pyav')
+    frames = np.random.default_rng(0).integers(256, size=(length, height, width, 3), dtype=np.uint8)
+    if name == 'tsm_r34_ucf101':
+        steps[3]['scale'], steps[4]['crop_size'] = (-1, 37), 32
+    expected = Compose(steps)(video_info('') | dict(filename=frames, label=0))['inputs']
+    plan = Preprocessing.of(steps)
+    found = WholeRecognizer(None, plan).views(
+        torch.tensor(frames[segment_middles(length, plan.frames)])
+    )
+    assert (found - expected).abs().mean() < 0.5
+
+
+def test_the_starter_answers_as_under_pytorch(exported, actions_run, videos):
+    for ours, theirs in zip(
+        predict(exported, videos, top=6), predict(actions_run, videos, top=6), strict=True
+    ):
+        assert ours.scores == pytest.approx(theirs.scores, abs=0.02)
+        assert (ours.confidence, ours.unknown) == pytest.approx(
+            (theirs.confidence, theirs.unknown), abs=0.02
+        )
+    frames = np.random.default_rng(0).integers(256, size=(50, 32, 75, 3), dtype=np.uint8)
+    ours, theirs = (Predictor(one).timeline(frames, fps=10) for one in (exported, actions_run))
+    assert ours.segments == theirs.segments
+    assert str(actions_run.parent).encode() not in (exported / 'model.onnx').read_bytes()
+
+
+@pytest.mark.parametrize(
+    ('name', 'int8'), [('finished_run', False), ('finished_run', True), ('actions_run', True)]
+)
+def test_other_exports_give_nearly_all_of_pytorchs_labels(name, int8, videos, tmp_path, request):
+    original = request.getfixturevalue(name)
+    about = export(original, out=tmp_path / 'new', int8=int8, trust=True)
+    ours, theirs = (
+        [one.label for one in predict(model, videos)] for model in (tmp_path / 'new', original)
+    )
+    assert np.mean(np.array(ours) == theirs) >= (0.85 if int8 else 0.97)
+    assert about['check']['videos'] == 9
+
+
+def test_predicting_imports_nothing_heavy(exported, actions_run, videos):
+    video = next(videos.glob('*/*'))
+    line = run(
+        sys.executable, '-c', LIGHT_PROGRAM, 'predict', exported, video, '--json', '--timeline'
+    )
+    assert json.loads(line)['label'] == predict(exported, video)[0].label
+    for command, message in [
+        (['predict', actions_run, video], 'a run needs PyTorch'),
+        (['train', 'x'], 'can only predict'),
+    ]:
+        assert message in run(sys.executable, '-c', LIGHT_PROGRAM, *command, succeeds=False)
+
+
+def test_an_export_that_answers_otherwise_is_not_kept(actions_run, exported, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        exporting, 'write_graph', lambda _, path: shutil.copy(exported / 'model.onnx', path)
+    )
+    with pytest.raises(UserError, match='so it was not kept'):
+        export(actions_run, out=tmp_path / 'new', cfg_options={'model.backbone.trend': 20})
+    assert not list(tmp_path.iterdir())
+
+
+def test_mistakes_are_named(exported, actions_run, tmp_path):
+    with pytest.raises(UserError, match='is not empty'):
+        export(actions_run, out=exported)
+    with pytest.raises(UserError, match='cannot be exported'):
+        export(
+            actions_run,
+            out=tmp_path / 'new',
+            cfg_options={'test_dataloader.dataset.pipeline.4.type': 'ThreeCrop'},
+        )
+    with pytest.raises(UserError, match='no class means'):
+        Predictor(exported, by='nme')
+    about = json.loads((exported / 'export.json').read_text())
+    for name, content, message in [
+        ('export.json', '{', 'export.json is missing or damaged'),
+        ('export.json', json.dumps(about | dict(format_version=2)), 'Upgrade mmcil'),
+        ('export.json', json.dumps(about | dict(classes=['a'])), 'names 1 classes'),
+        ('model.onnx', 'x', 'model.onnx is missing or damaged'),
+    ]:
+        (shutil.copytree(exported, tmp_path / 'copy', dirs_exist_ok=True) / name).write_text(
+            content
+        )
+        with pytest.raises(UserError, match=message):
+            Predictor(tmp_path / 'copy')

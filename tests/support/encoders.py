@@ -1,0 +1,68 @@
+"""Random encoders that are small enough to write in a test, and runs on them."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+from mmcil.apis import train
+from mmcil.config_files import load_config
+
+WIDTH, SIZE = 16, 32
+_LETTERS = 'abcdefghijklmnopqrstuvwxyz0123456789 '
+
+
+def write_encoder(folder, kind='xclip', seed=0):
+    layers = dict(hidden_size=WIDTH, intermediate_size=24, num_hidden_layers=2)
+    layers['num_attention_heads'] = 2
+    vision = dict(layers, image_size=SIZE, patch_size=8)
+    text = dict(layers, vocab_size=50, max_position_embeddings=32)
+    text |= dict(bos_token_id=0, eos_token_id=1, pad_token_id=1)
+    shared = {} if kind == 'siglip' else dict(projection_dim=8)
+    if kind == 'xclip':
+        vision |= dict(mit_hidden_size=8, mit_intermediate_size=8, mit_num_attention_heads=2)
+    name = dict(xclip='XCLIPModel', clip='CLIPModel', siglip='SiglipModel')[kind]
+    architecture = getattr(transformers, name)
+    torch.manual_seed(seed)
+    model = architecture(
+        architecture.config_class(text_config=text, vision_config=vision, **shared)
+    )
+    with torch.no_grad():
+        # As they start, the layers would give nearly one feature for every frame.
+        for parameter in model.parameters():
+            if parameter.ndim > 1:
+                parameter.normal_(std=parameter[0].numel() ** -0.5)
+    model.save_pretrained(folder)
+
+    words = {one: number for number, one in enumerate(['<s>', '</s>', '?', *_LETTERS])}
+    tokenizer = Tokenizer(models.WordLevel(words, '?'))
+    tokenizer.pre_tokenizer = pre_tokenizers.FixedLength(1)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        '<s> $A </s>', special_tokens=[('<s>', 0), ('</s>', 1)]
+    )
+    tokenizer.save(str(folder / 'tokenizer.json'))
+    return folder
+
+
+def on_encoder(name, encoder, options=None):
+    """A shipped config of the real X-CLIP, on a tiny one."""
+    cfg = load_config(name)
+    backbone = cfg.model.backbone
+    backbone.source, channels = str(encoder), WIDTH
+    if backbone.get('adapter'):
+        backbone.adapter = dict(block=1, width=4, channels=2)
+        channels += 16 * 2
+    cfg.model.cls_head.in_channels = channels * (2 if backbone.trend else 1)
+    for split in ('train', 'val', 'test'):
+        for step in cfg[f'{split}_dataloader'].dataset.pipeline:
+            step.update(
+                {'Resize': dict(scale=(-1, SIZE)), 'CenterCrop': dict(crop_size=SIZE)}.get(
+                    step.type, {}
+                )
+            )
+    cfg.test_dataloader.num_workers = 0
+    return load_config(cfg, options)
+
+
+def train_actions(encoder, data_root, work_dir, options=None, **flags):
+    cfg = on_encoder('starter/actions', encoder, options)
+    return train(cfg, data_root=data_root, work_dir=work_dir, **flags)
