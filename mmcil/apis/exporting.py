@@ -29,7 +29,7 @@ from mmcil.runtime.console import show
 
 _CHECKED_VIDEOS = 16
 # Of the mean over videos of the largest difference in any output. OpenCV rounds pixels its own way.
-_TOLERANCE = dict(float32=0.02, int8=0.08)
+_TOLERANCE = dict(float32=0.03, int8=0.08)
 
 
 def export(

@@ -55,8 +55,11 @@ class WholeRecognizer(nn.Module):
 
     def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
         views, head = self.views(frames), self.model.cls_head
-        normalised, _ = self.model.data_preprocessor.preprocess(list(views[None]), None)
-        maps, arguments = self.model.extract_feat(normalised, test_mode=True)
+        # The data preprocessor's own code branches on tensors, which no graph can.
+        preprocessor = self.model.data_preprocessor
+        views = views.flip(1) if preprocessor.to_rgb else views
+        views = (views - getattr(preprocessor, 'mean', 0)) / getattr(preprocessor, 'std', 1)
+        maps, arguments = self.model.extract_feat(views[None].contiguous(), test_mode=True)
         logits = head(maps, **arguments)
         scores = head.average_clip(logits, num_segs=logits.shape[0])[0]
         return (scores, *head.calibration(logits)) if head.calibration.is_fitted else (scores,)

@@ -34,7 +34,7 @@ def test_tasks_in_any_order_end_with_joint_trainings_model(
     train_actions(encoder, data_root, tmp_path / 'joint', options)
     joint = all_scores(tmp_path / 'joint', videos)
     assert all_scores(tmp_path / 'tasks', videos) == [pytest.approx(one, abs=1e-4) for one in joint]
-    assert len({max(one, key=one.get) for one in joint}) > 3
+    assert len({tuple(one.values()) for one in joint}) == len(joint)
 
 
 def test_it_resumes_bit_for_bit(actions_run, encoder, data_root, tmp_path):

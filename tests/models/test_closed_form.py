@@ -132,7 +132,9 @@ def test_unknown_is_the_share_of_known_videos_that_look_more_familiar():
     calibration.fit(torch.cat([tops, tops - 1], dim=1), torch.zeros(5000, dtype=torch.long))
     loaded = Calibration()
     loaded.load_state_dict(calibration.state_dict())
-    found = [loaded(torch.tensor([[top, -9]]))[1].item() for top in (1.2816, 0, -1.2816, -3, -3.5)]
+    found = [
+        loaded(torch.tensor([[top, -9.0]]))[1].item() for top in (1.2816, 0, -1.2816, -3, -3.5)
+    ]
     assert found[:3] == pytest.approx([0.1, 0.5, 0.9], abs=0.02)
     assert found[2] < found[3] < found[4] <= 1
 

@@ -28,11 +28,6 @@ def test_both_sides_give_what_transformers_gives(kind, tmp_path):
     features = tower(frames)
     torch.testing.assert_close(features, reference.vision_model(frames).pooler_output)
     torch.testing.assert_close(tower.tapped(frames, 1)[0], features)
-    if kind == 'xclip':
-        video = reference.get_video_features(frames[None]).pooler_output
-    else:
-        video = reference.get_image_features(frames).pooler_output.mean(dim=0, keepdim=True)
-    torch.testing.assert_close(tower.embed(features[None]), normalize(video))
 
     ids = Tokenizer.from_file(str(tmp_path / 'tokenizer.json')).encode('sit up').ids
     ids += [1] * (32 - len(ids)) * (kind == 'siglip')

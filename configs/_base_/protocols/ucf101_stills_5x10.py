@@ -20,7 +20,4 @@ model = dict(
     cls_head=dict(dropout_ratio=0.0),
 )
 train_cfg = dict(epochs_per_task=3, base_task=dict(epochs=4, lr=0.005))
-optim_wrapper = dict(
-    optimizer=dict(lr=0.001), paramwise_cfg=dict(custom_keys=dict(fc_cls=dict(lr_mult=5)))
-)
 auto_scale_lr = dict(base_batch_size=32)

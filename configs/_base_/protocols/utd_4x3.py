@@ -12,7 +12,5 @@ model = dict(
     cls_head=dict(dropout_ratio=0.0),
 )
 train_cfg = dict(epochs_per_task=4, base_task=dict(epochs=12, lr=0.01))
-optim_wrapper = dict(
-    optimizer=dict(lr=0.002), paramwise_cfg=dict(custom_keys=dict(fc_cls=dict(lr_mult=5)))
-)
+optim_wrapper = dict(optimizer=dict(lr=0.002))
 auto_scale_lr = dict(base_batch_size=8)

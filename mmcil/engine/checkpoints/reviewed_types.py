@@ -9,7 +9,8 @@ _OWN = """
     VideoList CaptionList VideoInit VideoDecode OrderedDecode FiveCrop LoadFeatures
     PackCaptionInputs IncrementalAccuracy CaptionMetrics
     ResNetTSM ResNet3D TimmFrames VideoTextEncoder SGNCaptioner RetrievalCaptioner
-    CosineHead DistanceHead LinearHead MultiProxyHead RidgeHead WhitenedMeansHead NCALoss SigmoidLoss
+    CosineHead DistanceHead LinearHead MultiProxyHead RidgeHead WhitenedMeansHead
+    NCALoss SigmoidLoss
     ClipExtractor EncoderExtractor FrameExtractor XCLIPExtractor
     ActivationMapDistiller AlignmentStyle EWC FrameOrthogonality LessForget LwF MarginRanking
     OutputContrast PODDistiller SigmoidDistiller TimeChannelDistiller

@@ -36,8 +36,9 @@ class Consensus:
         agreement = (vectors @ vectors.T).toarray()
         agreement *= np.exp(-((lengths[:, None] - lengths) ** 2) / (2 * _LENGTH_DEVIATION**2))
         shares = np.repeat(np.array(weights) / sizes, sizes)
-        # A caption's vote for itself counts only as far as it could be said of another video.
-        np.fill_diagonal(agreement, agreement.diagonal() / sizes.repeat(sizes) ** 0 * _OWN_VOTE)
+        # Where a video has many captions, a vote for oneself favours the odd one. Where it has
+        # one, the nearest video would lose without that vote.
+        np.fill_diagonal(agreement, agreement.diagonal() / sizes.repeat(sizes))
         return texts[int(np.argmax(agreement @ shares))]
 
     def _vectors(self, captions: Sequence[list[str]]) -> csr_matrix:
@@ -61,6 +62,3 @@ def _grams(words: Sequence[str]) -> list[tuple[str, ...]]:
         for order in range(1, _ORDERS + 1)
         for start in range(len(words) - order + 1)
     ]
-
-
-_OWN_VOTE = 0.0

@@ -37,8 +37,8 @@ class RetrievalCaptioner(BaseModel, StoredSizes, TaskAware):
     def __init__(
         self,
         feature_dims: Sequence[int],
-        neighbours: int = 30,
-        temperature: float = 0.1,
+        neighbours: int = 40,
+        temperature: float = 0.15,
         whitening: float = 0.9,
     ) -> None:
         require_count('neighbours', neighbours)

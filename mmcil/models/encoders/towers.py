@@ -34,6 +34,7 @@ class VisionTower(nn.Module):
         width: The channels of a token, and of a feature.
         mean: Of the red, green and blue values that it was trained on, from 0 to 255.
         std: Likewise.
+        projection: From a feature to the space that texts share.
     """
 
     def __init__(self, files: EncoderFiles, frames: int) -> None:
@@ -46,7 +47,6 @@ class VisionTower(nn.Module):
         self.width: int = model.config.vision_config.hidden_size
         self.network = model.vision_model
         self.projection = getattr(model, 'visual_projection', nn.Identity())
-        self.integration = getattr(model, 'mit', None)
         if self.mixes_frames:
             for block in self.blocks:
                 block.num_frames = frames
@@ -94,16 +94,6 @@ class VisionTower(nn.Module):
         if self.kind == 'siglip':
             return self.network.head(self.network.post_layernorm(tokens))
         return self.network.post_layernorm(tokens[:, 0])
-
-    def embed(self, features: Tensor) -> Tensor:
-        """Clips' ``[N, T, width]`` features as unit vectors in the space that texts share."""
-        projected = self.projection(features)
-        if self.integration is None:
-            return normalize(projected.mean(dim=1))
-        # It has a position for each frame of its training clips.
-        length = self.integration.position_embedding.shape[1]
-        middles = (2 * torch.arange(length, device=features.device) + 1) * self.frames
-        return normalize(self.integration(projected[:, middles // (2 * length)]).pooler_output)
 
 
 class TextTower:

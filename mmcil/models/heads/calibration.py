@@ -59,8 +59,8 @@ class Calibration(nn.Module):
         assert self.familiar is not None
         mean = logits.mean(dim=0)
         # Smoothed, so that videos beyond the lowest quantile keep their order.
-        width = (self.familiar[-1] - self.familiar[0]).clamp_min(1e-6) / 30
-        unknown = ((self.familiar - mean.amax()) / width).sigmoid().mean()
+        width = (self.familiar[-1] - self.familiar[0]).clamp_min(1e-6) / 60
+        unknown = ((self.familiar - mean.max()) / width).sigmoid().mean()
         return (self.scale * mean).softmax(dim=0), unknown
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:

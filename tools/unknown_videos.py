@@ -1,0 +1,55 @@
+"""How well a model tells videos of unknown classes, and whether its confidence is right."""
+
+import json
+import sys
+from argparse import ArgumentParser
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import mannwhitneyu
+
+from mmcil.apis import Predictor, UserError
+from mmcil.datasets.formats.data_root import read_classes, read_videos, video_folder
+
+_BINS = 10
+
+
+def calibration_error(confidences: np.ndarray, is_right: np.ndarray) -> float:
+    """The mean gap between confidence and accuracy, within equally wide bins of confidence."""
+    bins = np.minimum(confidences * _BINS, _BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, confidences - is_right)).sum() / len(bins))
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument('model', help='a run, a checkpoint or an export')
+    parser.add_argument('data_root', type=Path, metavar='ROOT', help='it may have more classes')
+    parser.add_argument('--split', choices=['test', 'val'], default='test')
+    args = parser.parse_args()
+    predictor, classes = Predictor(args.model, reject=True), read_classes(args.data_root)
+    videos = read_videos(args.data_root / f'{args.split}.txt', len(classes))
+    found = predictor([video_folder(args.data_root) / path for path, _ in videos])
+
+    truths = np.array([classes[label] for _, label in videos])
+    is_known = np.isin(truths, predictor.classes)
+    is_right = np.array([next(iter(one.scores)) for one in found]) == truths
+    is_kept = np.array([one.label is not None for one in found])
+    confidence, unknown = np.array([(one.confidence, one.unknown) for one in found]).T
+    figures = dict(
+        accuracy=100 * is_right[is_known].mean(),
+        known_kept=100 * is_kept[is_known].mean(),
+        calibration_error=calibration_error(confidence[is_known], is_right[is_known]),
+    )
+    if not is_known.all():
+        pairs = is_known.sum() * (~is_known).sum()
+        for name, scores in dict(auroc=unknown, auroc_of_confidence=-confidence).items():
+            figures[name] = 100 * mannwhitneyu(scores[~is_known], scores[is_known])[0] / pairs
+        figures['unknown_rejected'] = 100 * (~is_kept[~is_known]).mean()
+    print(json.dumps({name: round(float(value), 3) for name, value in figures.items()}))
+
+
+if __name__ == '__main__':
+    try:
+        main()
+    except UserError as error:
+        sys.exit(f'Error: {error}')
