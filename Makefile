@@ -1,4 +1,7 @@
 PYTHON ?= python3
+# The build of PyTorch: cpu, a CUDA build such as cu126, or pypi for the default one.
+TORCH ?= $(if $(wildcard /dev/nvidia[0-9]*),pypi,cpu-if-reachable)
+BUILDS := https://download.pytorch.org/whl
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
@@ -25,7 +28,13 @@ lint: .venv/installed-tests
 	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 10) <= sys.version_info[:2] <= (3, 12) else \
 		"mmcil needs Python 3.10 to 3.12. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	@echo 'Installing into .venv. PyTorch is several GB, so this takes a few minutes.'
+	@echo 'Installing into .venv, which takes a few minutes.'
+ifeq ($(TORCH),cpu-if-reachable)
+	@$(INSTALL) --retries 0 --timeout 10 --index-url $(BUILDS)/cpu torch torchvision 2>/dev/null || \
+		echo "PyTorch's CPU build cannot be reached, so this takes the default one, of several GB."
+else ifneq ($(TORCH),pypi)
+	$(INSTALL) --index-url $(BUILDS)/$(TORCH) torch torchvision
+endif
 	$(INSTALL) -r requirements/runtime.txt -r requirements/openmmlab-deps.txt
 	$(INSTALL) --no-deps -r requirements/openmmlab.txt -e .
 	touch $@

@@ -7,7 +7,8 @@ import mmcil.datasets.transforms
 import mmcil.datasets.video_list
 import mmcil.distillers
 import mmcil.engine
-import mmcil.evaluation
+import mmcil.evaluation.accuracy
+import mmcil.evaluation.captions
 import mmcil.extraction
 import mmcil.memory
 import mmcil.methods

@@ -7,8 +7,5 @@ _base_ = [
 ]
 
 train_cfg = dict(epochs_per_task=6, base_task=dict(epochs=8, lr=0.02))
-optim_wrapper = dict(
-    optimizer=dict(lr=0.005),
-    paramwise_cfg=dict(custom_keys=dict(fc_cls=dict(lr_mult=5))),
-)
+optim_wrapper = dict(optimizer=dict(lr=0.005))
 auto_scale_lr = dict(base_batch_size=8)

@@ -24,9 +24,9 @@ from mmcil.engine.data.held_out_videos import HeldOut
 from mmcil.engine.method import Method
 from mmcil.errors import UserError, did_you_mean, some
 from mmcil.evaluation.results import results_of
-from mmcil.memory.exemplars.previews import Preview, read_previews, write_preview
 from mmcil.runtime.atomic import atomic_folder, write_json
 from mmcil.runtime.console import show, warn
+from mmcil.runtime.preview_files import Preview, read_previews, write_preview
 from mmcil.runtime.run_folder import RunFolder
 from mmcil.structures import Removal
 from mmcil.visualization.runs import read_run

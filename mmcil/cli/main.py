@@ -49,6 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, command in _COMMANDS.items():
         summary = command.__doc__
         command.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    # Before PyTorch is imported. Its threads would otherwise spin for long between operations,
+    # and keep the cores from another run on this machine.
+    os.environ.setdefault('GOMP_SPINCOUNT', '1000')
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, TextIOWrapper):
         # A name that the terminal's encoding lacks is shown escaped, and ends no command.

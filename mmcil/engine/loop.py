@@ -13,7 +13,7 @@ from mmengine.runner import Runner
 from mmcil.engine.checkpoints.embedding import embed_encoders
 from mmcil.engine.checkpoints.format import SECONDS, Checkpoint
 from mmcil.engine.checkpoints.mid_epoch import MidEpoch, iterations_done
-from mmcil.engine.checkpoints.recorder import Recorder
+from mmcil.engine.checkpoints.recorder import Recorder, current_setup
 from mmcil.engine.checkpoints.resuming import Origin
 from mmcil.engine.checkpoints.stored_config import without_weights
 from mmcil.engine.checks.lists import marks_of, require_same_lists
@@ -27,7 +27,7 @@ from mmcil.engine.runner import IncrementalRunner
 from mmcil.engine.scorer import Evaluation, Scorer
 from mmcil.engine.validation import Validation
 from mmcil.errors import UserError, config_key, require_choice, require_count, some
-from mmcil.evaluation.results import StepResult, current_setup, scalars_of
+from mmcil.evaluation.results import StepResult, scalars_of
 from mmcil.models.weights import load_weights
 from mmcil.registry import LOOPS, SCENARIOS, build_part
 from mmcil.runtime.console import announce

@@ -6,7 +6,7 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.dist import init_dist, is_distributed
+from mmengine.dist import is_distributed
 from mmengine.logging import MMLogger
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.runner import Runner
@@ -42,10 +42,8 @@ class IncrementalRunner(Runner):
         name = config_name(cfg) if isinstance(cfg, Config) else None
         cfg = resolve_config(cfg)
         with config_key('env_cfg'):
-            join_group(**(dist_cfg := cfg.get('env_cfg', {}).get('dist_cfg', {})))
-            # Slurm and MPI, under MMAction2's scripts, set no RANK.
-            if (launcher := cfg.get('launcher', 'none')) != 'none' and not is_distributed():
-                init_dist(launcher, **dist_cfg)
+            dist_cfg = cfg.get('env_cfg', {}).get('dist_cfg', {})
+            join_group(**dist_cfg, launcher=cfg.get('launcher', 'none'))
         folder = RunFolder(Path(cfg.work_dir))
         on_main_rank(lambda: folder.claim(resume=bool(cfg.get('resume'))))
         folder.require_shared()

@@ -1,14 +1,8 @@
 """The content of ``results.json``."""
 
 from collections.abc import Sequence
-from importlib.metadata import version
 from statistics import fmean
 from typing import Any, TypedDict
-
-from mmengine.dist import get_world_size
-
-from mmcil import __version__
-from mmcil.runtime.precision import Precision
 
 FORMAT_VERSION = 1
 
@@ -25,17 +19,6 @@ class StepResult(Scores):
     statistics: dict[str, dict[str, float]]  # By the config key of the part that gives them.
     seconds: dict[str, float]
     setup: dict[str, Any]
-
-
-def current_setup(precision: Precision) -> dict[str, Any]:
-    """What a step ran on. A resumed run may go on elsewhere, so each step has its own."""
-    versions = dict(mmcil=__version__, torch=version('torch'), mmengine=version('mmengine'))
-    return dict(
-        world_size=get_world_size(),
-        device=precision.device_type,
-        precision=precision.name,
-        versions=versions,
-    )
 
 
 def summarize(steps: Sequence[StepResult]) -> dict[str, dict[str, float]]:

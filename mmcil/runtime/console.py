@@ -4,9 +4,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from mmengine.dist import is_main_process
-from mmengine.logging import MMLogger
 from tqdm import tqdm
+
+from mmcil.runtime.launch import is_first_rank
 
 T = TypeVar('T')
 
@@ -23,13 +23,15 @@ class _LogBar(tqdm):
 
 
 def show(text: str) -> None:
-    if is_main_process():
+    if is_first_rank():
         tqdm.write(text)
         sys.stdout.flush()
 
 
 def announce(text: str) -> None:
     """Show ``text``, and keep it in the run's log."""
+    from mmengine.logging import MMLogger
+
     MMLogger.get_current_instance().info(text)
     show(text)
 
@@ -45,7 +47,7 @@ def track(items: Iterable[T], total: int, description: str) -> Iterator[T]:
         total=total,
         desc=description,
         bar_format=_BAR,
-        disable=not is_main_process(),
+        disable=not is_first_rank(),
         leave=False,
         delay=0.5 if terminal else 30,
         mininterval=0.2 if terminal else 30,

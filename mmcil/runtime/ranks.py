@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -10,18 +11,40 @@ import torch
 import torch.distributed as dist
 from mmengine.dist import get_dist_info, is_distributed, is_main_process
 
-from mmcil.errors import UserError
+from mmcil.errors import UserError, require_choice
+from mmcil.runtime.gpus import require_usable_gpus
 
 T = TypeVar('T')
 
 # A rank with one batch fewer to condense waits for as long as that batch takes.
 _TIMEOUT_SECONDS = 4 * 3600
+# Where each gives a process its rank, the number of ranks, and its rank on its node.
+_LAUNCHERS = dict(
+    pytorch=('RANK', 'WORLD_SIZE', 'LOCAL_RANK'),
+    slurm=('SLURM_PROCID', 'SLURM_NTASKS', 'SLURM_LOCALID'),
+    mpi=('OMPI_COMM_WORLD_RANK', 'OMPI_COMM_WORLD_SIZE', 'OMPI_COMM_WORLD_LOCAL_RANK'),
+)
 
 
-def join_group(backend: str = 'nccl', timeout: float = _TIMEOUT_SECONDS) -> None:
-    """Join the group that torchrun describes, if any. Without a GPU the backend is gloo."""
-    if 'RANK' not in os.environ or is_distributed():
+def join_group(
+    backend: str = 'nccl',
+    timeout: float = _TIMEOUT_SECONDS,
+    port: int | None = None,
+    launcher: str = 'none',
+) -> None:
+    """Join the group that torchrun or ``launcher`` describes. Without a GPU the backend is gloo.
+
+    The first three arguments are the keys of ``env_cfg.dist_cfg``.
+    """
+    if is_distributed():
         return
+    require_usable_gpus()
+    if 'RANK' not in os.environ and launcher != 'none':
+        os.environ.update(_variables_of(launcher, port))
+    if 'RANK' not in os.environ:
+        return
+    if port is not None and str(port) != os.environ.get('MASTER_PORT'):
+        raise ValueError('torchrun has chosen the port already. Remove `port`, and set PORT.')
     if torch.cuda.is_available():
         local_rank, gpus = int(os.environ.get('LOCAL_RANK', 0)), torch.cuda.device_count()
         if local_rank >= gpus:
@@ -35,6 +58,28 @@ def join_group(backend: str = 'nccl', timeout: float = _TIMEOUT_SECONDS) -> None
     dist.init_process_group(backend, timeout=timedelta(seconds=timeout))
     if backend == 'gloo':
         atexit.register(leave_group)
+
+
+def _variables_of(launcher: str, port: int | None) -> dict[str, str]:
+    """What torchrun would have set. MMEngine's launchers need a GPU, and MPI's takes no port."""
+    require_choice('launcher', launcher, *_LAUNCHERS)
+    names = dict(zip(('RANK', 'WORLD_SIZE', 'LOCAL_RANK'), _LAUNCHERS[launcher], strict=True))
+    if missing := [name for name in names.values() if name not in os.environ]:
+        raise UserError(
+            f'--launcher {launcher} finds no {missing[0]}. Start it under that launcher.'
+        )
+    address = os.environ.get('MASTER_ADDR')
+    if address is None and launcher == 'slurm':
+        command = ['scontrol', 'show', 'hostnames', os.environ['SLURM_NODELIST']]
+        address = subprocess.run(
+            command, capture_output=True, check=True, text=True
+        ).stdout.split()[0]
+    if address is None:
+        raise UserError(f"--launcher {launcher} needs MASTER_ADDR, the address of rank 0's node.")
+    meeting = dict(
+        MASTER_ADDR=address, MASTER_PORT=str(port or os.environ.get('MASTER_PORT', 29500))
+    )
+    return {name: os.environ[theirs] for name, theirs in names.items()} | meeting
 
 
 def leave_group() -> None:

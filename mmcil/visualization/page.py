@@ -6,7 +6,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from mmcil.memory.exemplars.previews import read_previews
+from mmcil.runtime.preview_files import read_previews
 from mmcil.visualization import details, plots
 from mmcil.visualization.groups import Group
 from mmcil.visualization.mistakes import mistakes_of

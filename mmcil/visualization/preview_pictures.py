@@ -7,7 +7,7 @@ import matplotlib
 import numpy as np
 from PIL import Image
 
-from mmcil.memory.exemplars.previews import Preview
+from mmcil.runtime.preview_files import Preview
 
 
 class Picture(NamedTuple):

@@ -18,6 +18,7 @@ from mmcil.datasets.video_list import video_info
 from mmcil.inference.exported import segment_middles
 from mmcil.inference.onnx_graph import Preprocessing, WholeRecognizer
 from tests.support.launching import run
+from tests.support.runs import slow_unless
 
 LIGHT_PROGRAM = """
 import sys
@@ -75,7 +76,12 @@ def test_the_starter_answers_as_under_pytorch(exported, actions_run, videos):
 
 
 @pytest.mark.parametrize(
-    ('name', 'int8'), [('finished_run', False), ('finished_run', True), ('actions_run', True)]
+    ('name', 'int8'),
+    [
+        ('finished_run', True),
+        slow_unless(False, 'finished_run', False),
+        slow_unless(False, 'actions_run', True),
+    ],
 )
 def test_other_exports_give_nearly_all_of_pytorchs_labels(name, int8, videos, tmp_path, request):
     original = request.getfixturevalue(name)

@@ -83,7 +83,6 @@ def test_the_command_starts_without_pytorch():
     assert run(sys.executable, '-c', code).strip() == 'set()'
 
 
-@pytest.mark.slow
 def test_in_the_demo_fine_tuning_forgets_and_framemaker_does_not(tmp_path):
     finetune, framemaker = (summarize(steps) for steps in recognition_demo(tmp_path).values())
     assert finetune['forgetting']['cnn'] > 50
@@ -105,3 +104,15 @@ def test_the_captioning_demo_needs_no_java_and_mcf_vc_keeps_the_colours(tmp_path
 
     assert not any(named_red('finetune'))
     assert sum(named_red('mcf_vc')) > len(named_red('mcf_vc')) / 2
+
+
+def test_commands_that_need_no_model_import_no_pytorch(previewed_run, data_root, tmp_path):
+    program = """
+import sys
+from mmcil.cli.main import main
+run, root, out = sys.argv[1:]
+for command in ['report', run, '--out', out], ['check', root], ['config', 'starter/actions']:
+    assert (main(command), 'torch' in sys.modules) == (0, False), command
+"""
+    run(sys.executable, '-c', program, previewed_run, data_root, tmp_path / 'report.html')
+    assert 'Condensed frames' in (tmp_path / 'report.html').read_text()

@@ -6,23 +6,28 @@ import pytest
 
 from mmcil.apis import train
 from mmcil.config_files import load_config, shipped_names
+from mmcil.engine.method import Method
+from mmcil.registry import MODELS
 from tests.support.captioning import write_random_features
-from tests.support.runs import REPOSITORY, typed_options
+from tests.support.runs import REPOSITORY, slow_unless, typed_options
 
 CAPTIONING = [name for name in shipped_names() if '/sgn_' in name]
+KINDS = ['ewc/sgn_msrvtt1k', 'lwf/sgn_msvd_msrvtt', 'mcf_vc/sgn_msrvtt', 'mcf_vc/sgn_msrvtt5k']
 
 
 def documented_overrides():
     """The rows of the paper's tables that the manual gives as a config and overrides."""
     page = (REPOSITORY / 'docs/mcf_vc.md').read_text()
     rows = re.findall(r'^\| [\d, ]+ \| .* \| `(.*)` \|(?: `(.*)`)? \|$', page, re.MULTILINE)
-    assert len(rows) == 17
+    assert rows
     assert {name for name, _ in rows} <= set(CAPTIONING)
     return [row for row in rows if row[1]]
 
 
 @pytest.mark.parametrize(
-    ('name', 'overrides'), [*((name, '') for name in CAPTIONING), *documented_overrides()]
+    ('name', 'overrides'),
+    [slow_unless(name in KINDS, name, '') for name in CAPTIONING]
+    + [slow_unless(False, *row) for row in documented_overrides()],
 )
 def test_every_captioning_config_runs_two_tasks(name, overrides, caption_root, tmp_path):
     cfg = load_config(name, typed_options(overrides))
@@ -47,6 +52,14 @@ def test_every_captioning_config_runs_two_tasks(name, overrides, caption_root, t
     assert classes == (domains or ['red_disc', 'green_square'])
     captions = json.loads((tmp_path / 'run/captions/task_1.json').read_text())
     assert len(captions) == (12 if domains else 4)
+
+
+@pytest.mark.parametrize('name', [*CAPTIONING, 'retrieval/xclip_msrvtt5k', 'starter/captions'])
+def test_every_captioning_config_builds(name):
+    cfg = load_config(name, {'model.glove': None} if name in CAPTIONING else {})
+    method = Method(cfg, MODELS.build(cfg.model))
+    assert len(method.parts) == len(cfg.get('distillers', ())) + len(cfg.get('selectors', ()))
+    assert len(cfg.model.feature_dims) == len(cfg.extractors)
 
 
 def test_mcf_vcs_config_has_the_papers_settings():

@@ -15,11 +15,18 @@ from tests.support.runs import (
     checkpoint,
     files,
     hook,
+    slow_unless,
     train_tiny,
     typed_options,
 )
 
-RECOGNITION = [name for name in shipped_names() if '/sgn_' not in name]
+# Those on X-CLIP, and the captioners, have tests of their own.
+RECOGNITION = [
+    name for name in shipped_names() if not re.search('sgn_|xclip_|starter/.*ions$', name)
+]
+# One of each kind of backbone and memory. The methods' losses are trained by a test further down.
+KINDS = ['framemaker/r3d_r50_hmdb51', 'framemaker/tsm_r18_utd', 'framemaker/tsm_r34_ucf101']
+KINDS += ['framemaker/vit_b16_hmdb51', 'starter/dinov2']
 ADDED_LOSSES = dict(
     finetune=[],
     joint=[],
@@ -94,7 +101,9 @@ def shrunk(name, overrides='', size=32):
     return load_config(cfg, options)
 
 
-@pytest.mark.parametrize('name', [name for name in RECOGNITION if name not in MOVED])
+@pytest.mark.parametrize(
+    'name', [slow_unless(name in KINDS, name) for name in RECOGNITION if name not in MOVED]
+)
 def test_every_config_runs_two_tasks(name, data_root, tmp_path):
     cfg = shrunk(name)
     steps = train(cfg, data_root=data_root, work_dir=tmp_path)['steps']
@@ -145,7 +154,9 @@ def test_every_loss_of_a_method_changes_the_backbones_gradient(
     assert pushing == {'loss_cls', *ADDED_LOSSES[method]}
 
 
-@pytest.mark.parametrize('method', ['lwm', 'ucir', 'podnet', 'tcd'])
+@pytest.mark.parametrize(
+    'method', [slow_unless(one == 'tcd', one) for one in ('lwm', 'ucir', 'podnet', 'tcd')]
+)
 def test_a_method_resumes_bit_for_bit_within_a_later_task(method, data_root, tmp_path):
     cfg = load_config(shrunk(f'{method}/tsm_r18_jhmdb'), {'train_cfg.epochs_per_task': 2})
     train(cfg, data_root=data_root, work_dir=tmp_path / 'whole')
@@ -204,6 +215,7 @@ def test_every_published_cell_runs_by_a_name_and_an_override(protocol, name, ove
             assert cfg.get(part) == namesake.get(part)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('overrides', documented('baselines.md', r'^\| [^`].* \| `(.*=.*)` \|$'))
 def test_tcds_documented_settings_run(overrides, data_root, tmp_path):
     cfg = shrunk('tcd/tsm_r34_ucf101', overrides)

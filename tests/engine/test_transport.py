@@ -3,8 +3,10 @@ import pytest
 import torch
 
 from mmcil.engine.data.loaders import Loaders
+from mmcil.errors import UserError
 from mmcil.memory.exemplars.replay import ReplayPipeline
 from mmcil.structures import Sample
+from tests.support.runs import train_tiny
 
 
 @pytest.mark.parametrize('workers', [0, 1])
@@ -26,3 +28,12 @@ def test_an_exemplar_reaches_the_device_as_one_uint8_frame(
     assert {(clip.device.type, clip.dtype) for clip in arrived} == {(device, torch.uint8)}
     for clip, sample in zip(arrived, samples, strict=True):
         torch.testing.assert_close(clip, sample.load()['inputs'].to(device))
+
+
+def test_full_shared_memory_stops_a_run_with_the_cure(data_root, tmp_path, monkeypatch):
+    def full(*_):
+        raise RuntimeError('unable to allocate shared memory(shm): No space left on device (28)')
+
+    monkeypatch.setattr(torch.UntypedStorage, '_share_fd_cpu_', full)
+    with pytest.raises(UserError, match=r'run out of shared memory.*--shm-size'):
+        train_tiny(data_root, tmp_path, {'train_dataloader.num_workers': 1})

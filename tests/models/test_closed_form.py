@@ -9,7 +9,7 @@ from mmcil.memory.statistics.cross_validation import fit_head
 from mmcil.memory.statistics.drift import follow_drift
 from mmcil.memory.statistics.kept_features import KeptFeatures
 from mmcil.models import RidgeHead, WhitenedMeansHead
-from mmcil.models.heads.calibration import Calibration, best_scale
+from mmcil.models.heads.calibration import Calibration, calibrated_scale, likeliest_scale
 
 
 def grown(head, classes):
@@ -115,10 +115,11 @@ def test_clips_take_over_from_a_misleading_name():
     assert answers[0] < answers[1] < 0 < answers[2]
 
 
-def test_the_scale_undoes_overconfidence():
+@pytest.mark.parametrize('scale_of', [calibrated_scale, likeliest_scale])
+def test_the_scale_undoes_overconfidence(scale_of):
     logits = 2 * torch.randn(20_000, 5)
     labels = logits.softmax(dim=1).multinomial(1)[:, 0]
-    assert best_scale(4 * logits, labels) == pytest.approx(0.25, rel=0.03)
+    assert scale_of(4 * logits, labels) == pytest.approx(0.25, rel=0.03)
 
 
 def test_right_answers_alone_earn_no_certainty():

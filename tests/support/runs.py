@@ -4,6 +4,7 @@ import json
 from argparse import ArgumentParser
 from pathlib import Path
 
+import pytest
 import torch
 
 from mmcil.apis import train
@@ -27,6 +28,11 @@ def typed_options(text):
     parser = ArgumentParser()
     add_cfg_options(parser)
     return parser.parse_args(['--cfg-options', *text.split()] if text else []).cfg_options or {}
+
+
+def slow_unless(is_quick, *values):
+    """A case of a test, which is otherwise left to ``make test-all``."""
+    return pytest.param(*values, marks=() if is_quick else pytest.mark.slow)
 
 
 def hook(kind, **arguments):

@@ -1,14 +1,13 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from mmaction.datasets.transforms import DecordDecode
+from mmaction.datasets.transforms import DecordDecode, DecordInit
 from mmcv.transforms import BaseTransform
 
+from mmcil.datasets.video.decord_limits import is_sought
 from mmcil.registry import TRANSFORMS
 from mmcil.runtime.stalls import note_progress
-
-_SEEKABLE = ('.m4v', '.mkv', '.mov', '.mp4', '.webm')
 
 
 @TRANSFORMS.register_module()
@@ -29,10 +28,6 @@ class OrderedDecode(BaseTransform):
         return with_frames(results, [kept[number].copy() for number in numbers])
 
 
-def is_sought(path: object) -> bool:
-    return str(path).lower().endswith(_SEEKABLE)
-
-
 def frames_in_order(reader: Any, count: int) -> Iterator[Any]:
     """The first frames of a decord reader that has not been used, with no seeking."""
     for _ in range(count):
@@ -44,3 +39,14 @@ def with_frames(results: dict[str, Any], imgs: list[np.ndarray]) -> dict[str, An
     """What a decoding transform returns."""
     shape = imgs[0].shape[:2]
     return dict(results, video_reader=None, imgs=imgs, original_shape=shape, img_shape=shape)
+
+
+def uses_decord(steps: Iterable[object]) -> bool:
+    return any(isinstance(step, DecordInit) for step in steps)
+
+
+def decord_seeks(steps: Iterable[object], path: str) -> bool:
+    return any(
+        isinstance(step, DecordDecode) or (isinstance(step, OrderedDecode) and is_sought(path))
+        for step in steps
+    )

@@ -1,13 +1,9 @@
 """Tells from a file's structure whether decord 0.6 would misread it, fail on it or hang."""
 
 import os
-from collections.abc import Iterable
 from io import BytesIO
 from pathlib import Path
 
-from mmaction.datasets.transforms import DecordDecode, DecordInit
-
-from mmcil.datasets.transforms.ordered_decode import OrderedDecode, is_sought
 from mmcil.datasets.video.reader import Structure, VideoReader
 from mmcil.runtime.video_files import is_unfinished_avi, open_video
 
@@ -18,17 +14,6 @@ _CONTAINERS = ('asf', 'avi', 'flv', 'matroska', 'mov')
 # It fails on some of the files that are narrower or shorter than this, and not on others.
 _SAFE_WIDTH = 64
 _SAFE_FRAMES = 3
-
-
-def uses_decord(steps: Iterable[object]) -> bool:
-    return any(isinstance(step, DecordInit) for step in steps)
-
-
-def decord_seeks(steps: Iterable[object], path: str) -> bool:
-    return any(
-        isinstance(step, DecordDecode) or (isinstance(step, OrderedDecode) and is_sought(path))
-        for step in steps
-    )
 
 
 def decord_fault(path: str, seeks: bool) -> str | None:
@@ -81,3 +66,8 @@ def _loads(path: str) -> bool:
         return reader.next().shape[-1] == 3
     except (RuntimeError, decord.DECORDError):
         return False
+
+
+def is_sought(path: object) -> bool:
+    """Whether decord's seeking finds the right frames in a file of this kind."""
+    return str(path).lower().endswith(('.m4v', '.mkv', '.mov', '.mp4', '.webm'))

@@ -7,8 +7,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import NamedTuple
 
-from mmcil.datasets.transforms.ordered_decode import is_sought
-from mmcil.datasets.video.decord_limits import decord_fault
+from mmcil.datasets.video.decord_limits import decord_fault, is_sought
 from mmcil.datasets.video.reader import VideoReader
 from mmcil.errors import UserError
 from mmcil.runtime.stalls import STALLED_STATUS, ended_on_stall

@@ -12,7 +12,8 @@ from mmcil.models.encoders.files import XCLIP, EncoderFiles
 
 def embed_encoders(model: nn.Module, extractors: Mapping[str, Any], run: Path) -> None:
     """Copy the files of the backbone, and of what made a captioner's features, into ``run``."""
-    found = [one.files for one in model.modules() if _has_files(one)]
+    held = (getattr(module, 'files', None) for module in model.modules())
+    found = [one for one in held if isinstance(one, EncoderFiles)]
     for config in filter(None, extractors.values()):
         if str(config['type']).endswith('EncoderExtractor'):
             found.append(EncoderFiles.find(config.get('source', XCLIP), config.get('revision')))
@@ -23,7 +24,3 @@ def embed_encoders(model: nn.Module, extractors: Mapping[str, Any], run: Path) -
         )
     for files in found:
         files.embed(run)
-
-
-def _has_files(module: nn.Module) -> bool:
-    return isinstance(getattr(module, 'files', None), EncoderFiles)

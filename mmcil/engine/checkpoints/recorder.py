@@ -4,13 +4,16 @@ import json
 import os
 import time
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mmengine.config import Config
+from mmengine.dist import get_world_size
 from mmengine.runner.checkpoint import weights_to_cpu
 from torch import Tensor
 
+from mmcil import __version__
 from mmcil.engine.checkpoints.format import (
     FORMAT_VERSION,
     Checkpoint,
@@ -27,6 +30,7 @@ from mmcil.evaluation import results
 from mmcil.evaluation.results import StepResult
 from mmcil.runtime.atomic import write_json, write_text
 from mmcil.runtime.console import warn
+from mmcil.runtime.precision import Precision
 from mmcil.runtime.ranks import on_main_rank
 from mmcil.structures import Task
 from mmcil.visualization.groups import group_runs
@@ -154,3 +158,14 @@ class Recorder:
         )
         runner.call_hook('before_save_checkpoint', checkpoint=content)
         save_checkpoint(content, path)
+
+
+def current_setup(precision: Precision) -> dict[str, Any]:
+    """What a step ran on. A resumed run may go on elsewhere, so each step has its own."""
+    versions = dict(mmcil=__version__, torch=version('torch'), mmengine=version('mmengine'))
+    return dict(
+        world_size=get_world_size(),
+        device=precision.device_type,
+        precision=precision.name,
+        versions=versions,
+    )

@@ -8,7 +8,8 @@ from typing import Any
 
 from mmengine.structures import BaseDataElement
 
-from mmcil.datasets.video.decord_limits import ADVICE, decord_fault, decord_seeks, uses_decord
+from mmcil.datasets.transforms.ordered_decode import decord_seeks, uses_decord
+from mmcil.datasets.video.decord_limits import ADVICE, decord_fault
 from mmcil.engine.data.loaders import Loaders
 from mmcil.errors import UserError, some
 from mmcil.structures import Batch, Sample

@@ -8,8 +8,9 @@ import torch
 from mmengine.dataset import pseudo_collate
 from mmengine.device import get_device
 from mmengine.dist import get_world_size
+from mmengine.structures import BaseDataElement
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset, Sampler, get_worker_info
 
 from mmcil.errors import UserError, require_count
 from mmcil.runtime.console import track
@@ -146,7 +147,28 @@ def _collate(items: list[Any]) -> Batch | UserError:
     if errors:
         return errors[0]
     batch = pseudo_collate(items)
-    return dict(batch, inputs=pack(batch['inputs']))
+    batch = dict(batch, inputs=pack(batch['inputs']))
+    try:
+        if get_worker_info() is not None:
+            _share(batch)
+    except RuntimeError as error:
+        return UserError(
+            f"A loader's worker has run out of shared memory ({str(error).splitlines()[0][:200]}). "
+            'Enlarge /dev/shm, as with `docker run --shm-size=8g`, or lower `num_workers` in '
+            '`train_dataloader` and `test_dataloader`. Then continue with --resume.'
+        )
+    return batch
+
+
+def _share(value: Any) -> None:
+    """Left to the queue's own thread, a failure would drop the batch, and the run would hang."""
+    if isinstance(value, Tensor):
+        value.share_memory_()
+    elif isinstance(value, BaseDataElement):
+        _share(value.all_values())
+    elif isinstance(value, Mapping | list | tuple):
+        for one in value.values() if isinstance(value, Mapping) else value:
+            _share(one)
 
 
 class _Loader(DataLoader):

@@ -37,7 +37,8 @@ class FrameCondenser(Condenser):
         beta: Its factor on the cross-entropy of the mix.
         gamma: Its factor on the feature error of the mix with the prompt.
         eta: Its factor on the cross-entropy of the mix with the prompt.
-        batch_size: Clips that pass the model side by side. It does not affect the result.
+        batch_size: Clips that pass the model side by side, at most. It is halved where they do
+            not fit in a GPU's memory, and changes the result only by rounding.
         momentum: Adam's first beta.
         lr_decay: ``'cosine'`` takes both rates towards 0 over ``iters``. None keeps them.
         mix_iters: After so many steps the mix is fixed, and the pass without the prompt ends.
@@ -157,9 +158,11 @@ class FrameCondenser(Condenser):
         self, sources: Sequence[SourceClip], prompts: Sequence[Tensor], model: FrozenRecognizer
     ) -> list[FrameDraft]:
         targets: list[Tensor] = []
-        for start in range(0, len(sources), size := self.fitting.batch_size):
-            clips = torch.stack([source.clip for source in sources[start : start + size]])
-            targets += model.features(clips).unbind()
+        self.fitting.batching.run(
+            lambda clips: targets.extend(model.features(torch.stack(list(clips)))),
+            [source.clip for source in sources],
+            undo=targets.clear,
+        )
         return [
             FrameDraft(
                 *self._start(one, model),

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import islice
 
 import torch
 from torch import Tensor
 
 from mmcil.errors import require_amount, require_choice, require_count
+from mmcil.memory.condensers.batching import Batching
 from mmcil.memory.condensers.draft import FrameDraft
 from mmcil.memory.condensers.frozen_recognizer import FrozenRecognizer
 from mmcil.memory.condensers.loss import CondensingLoss
@@ -45,6 +47,10 @@ class DraftFitting:
         if self.momentum >= 1:
             raise ValueError(f'`momentum` must be below 1, not {self.momentum!r}.')
 
+    @cached_property
+    def batching(self) -> Batching:
+        return Batching(self.batch_size)
+
     def fit_each(self, drafts: Sequence[FrameDraft], model: FrozenRecognizer) -> None:
         """Each draft has its own Adam, so drafts can come and go in a batch."""
         learns_prompt = self.loss.reads_prompt and drafts[0].prompt.requires_grad
@@ -55,9 +61,7 @@ class DraftFitting:
         while batch := [*batch, *islice(waiting, self.batch_size - len(batch))]:
             for _ in range(_ROUND):
                 if busy := [adam for adam in batch if adam.steps < end]:
-                    scaler.scale(
-                        self._noted_loss([adam.drafts[0] for adam in busy], model)
-                    ).backward()
+                    self._descend(busy, model, scaler)
                     for adam in busy:
                         adam.step(scaler)
                     scaler.update()
@@ -65,19 +69,25 @@ class DraftFitting:
             batch = self._not_good_enough([adam for adam in batch if adam.steps < end], model)
         if learns_prompt and end and not drafts[0].codec.is_lossless:
             with torch.no_grad():
-                for start in range(0, len(drafts), self.batch_size):
-                    self._noted_loss(drafts[start : start + self.batch_size], model)
+                self.batching.run(partial(self._noted_loss, model=model), drafts, undo=list)
 
     def fit_together(
         self, drafts: Sequence[FrameDraft], prompts: Sequence[Tensor], model: FrozenRecognizer
     ) -> None:
         """Each step follows the gradient of all ranks' drafts, so ``prompts`` stay equal on all."""
         scaler, adam = model.precision.grad_scaler(), _Adam(self, drafts, prompts)
-        for _ in track(range(self.iters), self.iters, 'condensing'):
+
+        def start_step() -> None:
+            adam.clear()
             # Gives every prompt a gradient, also on a rank that has none of its drafts.
             scaler.scale(0 * torch.stack(list(prompts)).sum()).backward()
-            for start in range(0, len(drafts), self.batch_size):
-                scaler.scale(self.loss(drafts[start : start + self.batch_size], model)).backward()
+
+        def descend(some: Sequence[FrameDraft]) -> None:
+            scaler.scale(self.loss(some, model)).backward()
+
+        for _ in track(range(self.iters), self.iters, 'condensing'):
+            start_step()
+            self.batching.run(descend, drafts, undo=start_step)
             # Not a number where float16 overflowed, which makes all ranks skip the step alike.
             zero = sum(0 * one.weights.grad.sum() for one in drafts if one.weights.grad is not None)
             for prompt in prompts:
@@ -85,6 +95,19 @@ class DraftFitting:
                 prompt.grad = sum_over_ranks(prompt.grad + zero)
             adam.step(scaler)
             scaler.update()
+
+    def _descend(
+        self, adams: Sequence['_Adam'], model: FrozenRecognizer, scaler: torch.amp.GradScaler
+    ) -> None:
+        def undo() -> None:
+            for adam in adams:
+                adam.clear()
+
+        self.batching.run(
+            lambda some: scaler.scale(self._noted_loss(some, model)).backward(),
+            [adam.drafts[0] for adam in adams],
+            undo,
+        )
 
     def _noted_loss(self, drafts: Sequence[FrameDraft], model: FrozenRecognizer) -> Tensor:
         of_mixes, of_frames = self.loss.terms(drafts, model)
@@ -123,11 +146,14 @@ class _Adam:
         weights, prompts = self._optimizer.param_groups
         weights['lr'], prompts['lr'] = share * fitting.weight_lr, share * fitting.prompt_lr
         scaler.step(self._optimizer)
-        self._optimizer.zero_grad()
+        self.clear()
         for draft in self.drafts:
             draft.trim_prompt()
         self.steps += 1
         self._open_or_fix_mix()
+
+    def clear(self) -> None:
+        self._optimizer.zero_grad()
 
     def _open_or_fix_mix(self) -> None:
         for draft in self.drafts:

@@ -16,7 +16,6 @@ from mmcil.memory.base import ExemplarSampler, MemoryBuffer, require_memory_form
 from mmcil.memory.clip_layout import to_clips
 from mmcil.memory.exemplars.budget import Budget, Opening, fill, keys_in_turn, room_for_new
 from mmcil.memory.exemplars.pending import remove_finished
-from mmcil.memory.exemplars.previews import remove_previews
 from mmcil.memory.exemplars.recipe import Recipe
 from mmcil.memory.exemplars.replay import ReplayPipeline
 from mmcil.memory.exemplars.shards import (
@@ -32,6 +31,7 @@ from mmcil.memory.fidelity import feature_errors
 from mmcil.models.features import extract_features, labels_of
 from mmcil.registry import EXEMPLAR_SAMPLERS, MEMORY_BUFFERS, build_part
 from mmcil.runtime.atomic import atomic_file
+from mmcil.runtime.preview_files import remove_previews
 from mmcil.runtime.ranks import my_share, on_main_rank
 from mmcil.structures import Part, Removal, Sample, TaskContext
 

@@ -5,21 +5,23 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from mmengine.dist import get_rank
+from mmengine.dist import get_rank, get_world_size
 
 from mmcil import __version__
 from mmcil.errors import UserError
 from mmcil.memory.base import Condensed, SourceClip
 from mmcil.memory.clip_layout import to_clips
+from mmcil.memory.condensers.batching import even_size
 from mmcil.memory.condensers.frozen_recognizer import FrozenRecognizer
 from mmcil.memory.exemplars.pending import Pending
-from mmcil.memory.exemplars.previews import make_preview, write_preview
+from mmcil.memory.exemplars.previews import make_preview
 from mmcil.memory.exemplars.recipe import Recipe
 from mmcil.memory.exemplars.shards import Record, ShardWriter, read_payload, record_of
 from mmcil.memory.fidelity import to_array
 from mmcil.runtime.atomic import atomic_file
 from mmcil.runtime.digests import digest, weights_digest
 from mmcil.runtime.draws import draw
+from mmcil.runtime.preview_files import write_preview
 from mmcil.runtime.ranks import join_shares, my_share, on_main_rank
 from mmcil.runtime.seeding import reseed
 from mmcil.structures import Batch, Sample, TaskContext
@@ -53,6 +55,7 @@ class Maker:
         if condenser is None:
             made = context.map_batches(self._make_batch, views, 'storing')
         elif (size := condenser.clips_per_call) is not None:
+            size = even_size(-(-len(views) // get_world_size()), size)
             made = context.map_batches(self._make_batch, views, 'condensing', size)
         else:
             made = join_shares(self._make(self._whole_share(views)))

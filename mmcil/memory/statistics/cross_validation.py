@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from mmcil.memory.statistics.class_moments import ClassMoments
 from mmcil.memory.statistics.kept_features import FOLDS, KeptFeatures
-from mmcil.models.heads.calibration import MIN_VIDEOS, best_scale
+from mmcil.models.heads.calibration import MIN_VIDEOS, calibrated_scale, likeliest_scale
 from mmcil.models.heads.closed_form import DEFAULT_SCALE, ClosedFormHead
 from mmcil.runtime.draws import draw
 
@@ -34,7 +34,7 @@ def fit_head(head: ClosedFormHead, kept: KeptFeatures, rest: ClassMoments) -> di
     head.solve(summary, **candidates[chosen])
     if summary.means.shape[1] == head.in_channels and summary.counts.all():
         head.nme.fit(summary.means, torch.arange(head.num_classes), head.num_classes)
-    head.scale.fill_(best_scale(evidences[chosen], labels) if is_validated else DEFAULT_SCALE)
+    head.scale.fill_(calibrated_scale(evidences[chosen], labels) if is_validated else DEFAULT_SCALE)
     head.calibration.fit(head.scale.item() * evidences[chosen], labels)
     if not is_validated:
         return candidates[chosen]
@@ -69,7 +69,7 @@ def _choose(evidences: Tensor, labels: Tensor) -> int:
     """
     losses = torch.stack(
         [
-            cross_entropy(best_scale(one, labels) * one, labels, reduction='none')
+            cross_entropy(likeliest_scale(one, labels) * one, labels, reduction='none')
             for one in evidences
         ]
     )

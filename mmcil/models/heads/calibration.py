@@ -1,12 +1,13 @@
 """From a head's logits to scores that mean what they say."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, mse_loss
 
 #: Fewer held-out videos than this say too little to calibrate by.
 MIN_VIDEOS = 10
@@ -43,7 +44,7 @@ class Calibration(nn.Module):
         self.clear()
         if len(labels) >= MIN_VIDEOS:
             shares = (torch.arange(_QUANTILES).to(logits) + 0.5) / _QUANTILES
-            self.scale = self._anchor.new_tensor(best_scale(logits, labels))
+            self.scale = self._anchor.new_tensor(calibrated_scale(logits, labels))
             self.familiar = logits.amax(dim=1).quantile(shares).to(self._anchor)
 
     def clear(self) -> None:
@@ -71,18 +72,32 @@ class Calibration(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
-def best_scale(logits: Tensor, labels: Tensor) -> float:
-    """The factor on ``logits`` under which ``labels`` are likeliest.
+def likeliest_scale(logits: Tensor, labels: Tensor) -> float:
+    """The factor on ``logits`` under which ``labels`` are likeliest, with a little doubt."""
+    doubt = 2 / (len(labels) + 2)
+    return _lowest(lambda scaled: cross_entropy(scaled, labels, label_smoothing=doubt), logits)
 
-    N right answers out of N earn a confidence of about N / (N + 2), and not of 1.
+
+def calibrated_scale(logits: Tensor, labels: Tensor) -> float:
+    """The factor under which the top probability best foretells a right answer, by Brier's score.
+
+    The likeliest factor is lower, since a few wrongly labelled videos weigh heavily there.
+    N right answers out of N earn a confidence of (N + 1) / (N + 2), and not of 1.
     """
-    logits, smoothing = logits.double(), 2 / (len(labels) + 2)
+    is_right = (logits.argmax(dim=1) == labels).double()
+    targets = (len(labels) * is_right + 1) / (len(labels) + 2)
+    return _lowest(lambda scaled: mse_loss(scaled.softmax(dim=1).amax(dim=1), targets), logits)
+
+
+def _lowest(loss: Callable[[Tensor], Tensor], logits: Tensor) -> float:
+    logits = logits.double()
     if not (spread := (logits - logits.mean(dim=1, keepdim=True)).abs().mean().item()):
         return 1.0
 
-    def loss(exponent: float) -> float:
-        scaled = logits * math.exp(exponent) / spread
-        return cross_entropy(scaled, labels, label_smoothing=smoothing).item()
+    def loss_at(exponent: float) -> float:
+        return loss(logits * math.exp(exponent) / spread).item()
 
-    found = minimize_scalar(loss, bounds=(-5, 5), method='bounded', options=dict(xatol=1e-7))
+    # A coarse search first, since a loss may be flat at both ends.
+    near = min(range(-4, 5), key=loss_at)
+    found = minimize_scalar(loss_at, bounds=(near - 1, near + 1), options=dict(xatol=1e-7))
     return math.exp(found.x) / spread
