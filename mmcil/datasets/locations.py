@@ -12,7 +12,7 @@ from mmcil.errors import UserError, config_key
 from mmcil.runtime.console import warn
 
 # The config keys that a run stores as absolute paths.
-_PATH_KEYS = ('data_root', 'class_names', 'glove')
+_PATH_KEYS = ('data_root', 'class_names', 'glove', 'source')
 _DATA_KEYS = ('data_root', 'class_names')
 _LOADERS = ('val_dataloader', 'test_dataloader')
 # What an entry of `earlier_data` may hold.
@@ -31,6 +31,10 @@ def anchor_data(cfg: Config) -> None:
                 entry['data_root'] = absolute(entry['data_root'])
             if isinstance(entry.get('class_names'), str | os.PathLike):
                 entry['class_names'] = absolute(entry['class_names'])
+    with config_key('model'):
+        backbone = cfg.model.get('backbone') or {}
+        if isinstance(source := backbone.get('source'), str) and os.path.isdir(absolute(source)):
+            backbone['source'] = absolute(source)
     for key in ('train_dataloader', 'val_dataloader', 'test_dataloader'):
         with config_key(key):
             if cfg.get(key) and is_stock(dataset := cfg[key]['dataset']):

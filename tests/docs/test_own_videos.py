@@ -1,0 +1,50 @@
+"""The tutorial's commands and programs, as they are printed, on a tiny encoder."""
+
+import shlex
+import shutil
+
+import pytest
+
+from mmcil import config_files
+from mmcil.cli.main import main
+from tests.support.encoders import WIDTH, on_encoder
+from tests.support.manual import blocks
+
+
+@pytest.fixture
+def project(encoder, videos, tmp_path, monkeypatch):
+    starters = {
+        'starter/actions': on_encoder('starter/actions', encoder),
+        'starter/captions': config_files.load_config(
+            'starter/captions',
+            {'extractors.xclip8.source': str(encoder), 'model.feature_dims': [WIDTH]},
+        ),
+    }
+    for name, cfg in starters.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        cfg.dump(tmp_path / f'{name}.py')
+    monkeypatch.setattr(config_files, 'find_config', lambda name: tmp_path / f'{name}.py')
+    monkeypatch.chdir(tmp_path)
+    for place, folder in enumerate(sorted(videos.iterdir())):
+        shutil.copytree(
+            folder, tmp_path / ('my_videos' if place < 4 else 'more_videos') / folder.name
+        )
+    shutil.copy(next(videos.glob('*/*')), 'new_clip.mp4')
+    rows = (
+        f'{one.parent.name}/{one.name},a {one.parent.name}'
+        for one in tmp_path.glob('my_videos/*/*')
+    )
+    (tmp_path / 'captions.csv').write_text('\n'.join(['video,caption', *rows]))
+    return tmp_path
+
+
+def test_the_tutorial_runs_as_it_is_written(project, videos, capsys):
+    for command in ''.join(blocks('own_videos.md', 'bash')).splitlines():
+        assert main(shlex.split(command)[1:]) == 0, command
+    assert capsys.readouterr().out.count('new_clip.mp4: ') == 4
+    (program,), found = blocks('own_videos.md', 'python'), {}
+    exec(program, found)
+    assert set(found['predictor'].classes) == {
+        'ride a bike',
+        *(one.name for one in videos.iterdir()),
+    }
