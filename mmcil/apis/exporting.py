@@ -1,17 +1,20 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import mmcil.plugins  # noqa: F401
 from mmcil import __version__
 from mmcil.apis.predicting import video_files
+from mmcil.datasets.formats.data_root import read_classes, read_videos, video_folder
 from mmcil.datasets.preparation.generated import CLASSES, write_video
-from mmcil.datasets.source import Source
 from mmcil.datasets.video.reader import VideoReader
+from mmcil.engine.checks.lists import marks_of
 from mmcil.errors import UserError
 from mmcil.inference.exported import (
     DESCRIPTION,
@@ -94,15 +97,20 @@ def _write(recognizer: object, draft: Path, files: list[str], int8: bool) -> dic
 
 
 def _training_videos(recognizer: RunRecognizer) -> list[str]:
-    """Those that are still there. Only the list is read, and no pipeline is built."""
-    config = recognizer.trained.config
-    dataset = config['train_dataloader']['dataset']
-    with suppress(UserError):
-        if dataset['type'] == 'mmcil.VideoList' and config.get('data_root'):
-            own = dict(type='mmcil.VideoList', ann_file=dataset['ann_file'], pipeline=[])
-            samples = Source(own, config).samples(recognizer.classes, recognizer.classes)
-            return list(filter(os.path.isfile, (one.info['filename'] for one in samples)))
-    return []
+    """Those that are still there, in any of the run's data roots. Forgotten ones are left out."""
+    config, marks = recognizer.trained.config, recognizer.trained.checkpoint['trained_on']
+    known = torch.cat([marks_of([]), *(one for one in marks if one is not None)])
+    is_unmarked = any(one is None for one in marks)  # As under release 0.1.0.
+    roots = (one.get('data_root') for one in (*(config.get('earlier_data') or ()), config))
+    found: list[Path] = []
+    for root in map(Path, filter(None, roots)):
+        with suppress(UserError):
+            classes, folder = read_classes(root), video_folder(root)
+            videos = read_videos(root / 'train.txt', len(classes))
+            is_known = torch.isin(marks_of([one.path for one in videos]), known) | is_unmarked
+            own = compress(videos, is_known.tolist())
+            found += [folder / one.path for one in own if classes[one.label] in recognizer.classes]
+    return [str(path) for path in found if path.is_file()]
 
 
 def _generated(folder: Path) -> str:
@@ -120,10 +128,12 @@ def _compare(expected: Sequence[Any], found: Sequence[Any], precision: str) -> d
     for theirs, ours in zip(expected, found, strict=True):
         differences.append(max(np.abs(a - b).max() for a, b in zip(theirs, ours, strict=True)))
         same += int(theirs[0].argmax() == ours[0].argmax())
-    if not (difference := float(np.mean(differences))) <= _TOLERANCE[precision]:
+    # A near tie may fall the other way, so a few labels may differ.
+    has_few_labels = len(found) - same > max(len(found) // 4, 1)
+    if not (difference := float(np.mean(differences))) <= _TOLERANCE[precision] or has_few_labels:
         raise UserError(
-            f"The export's scores differ from PyTorch's by {difference:.3f} on average, and "
-            f'{_TOLERANCE[precision]} is allowed, so it was not kept.'
+            f"The export gives PyTorch's label on {same} of {len(found)} video(s), and its scores "
+            f'differ by {difference:.3f} on average, so it was not kept.'
             + (' Export it without --int8.' if precision == 'int8' else '')
         )
     return dict(videos=len(found), same_label=same, difference=difference)

@@ -3,6 +3,7 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from mmengine.runner.checkpoint import weights_to_cpu
 import mmcil.plugins  # noqa: F401
 from mmcil.config_files import leaves
 from mmcil.datasets.formats.class_names import composed
-from mmcil.datasets.named_videos import NamedVideos
+from mmcil.datasets.named_videos import NamedVideo, any_names
 from mmcil.engine.checkpoints.format import Checkpoint, save_checkpoint
 from mmcil.engine.checkpoints.scrubbing import scrubbed
 from mmcil.engine.checkpoints.stored_config import split_of, training_config
@@ -23,7 +24,7 @@ from mmcil.engine.checks.lists import marks_of
 from mmcil.engine.data.held_out_videos import HeldOut
 from mmcil.engine.method import Method
 from mmcil.errors import UserError, did_you_mean, some
-from mmcil.evaluation.results import results_of
+from mmcil.evaluation.results import FORMAT_VERSION, results_of
 from mmcil.runtime.atomic import atomic_folder, write_json
 from mmcil.runtime.console import show, warn
 from mmcil.runtime.preview_files import Preview, read_previews, write_preview
@@ -60,42 +61,41 @@ def forget(
     require_memory(trained)
     if new_run.resolve().is_relative_to(trained.path.parent.resolve()):
         raise UserError('The earlier run is left as it is. Choose a --work-dir outside it.')
-    named = NamedVideos([videos] if isinstance(videos, str | os.PathLike) else videos)
+    named = list(map(NamedVideo, [videos] if isinstance(videos, str | os.PathLike) else videos))
     known = trained.tasks[-1].seen_classes
     gone = _known_classes([classes] if isinstance(classes, str) else classes, known)
-    removal = Removal(known, [n for n, name in enumerate(known) if name not in gone], named)
+    kept_labels = [label for label, name in enumerate(known) if name not in gone]
+    removal = Removal(known, kept_labels, partial(any_names, named))
 
     with atomic_folder(new_run, '--work-dir') as draft:
         with trained.encoders(), DefaultScope.overwrite_default_scope('mmaction'):
             cfg = training_config(trained.config, trust)
             model = trained.build_model(cfg)
             method = Method(cfg, model)
-            labels = _held_out_classes(trained, cfg) if gone else {}
+            labels = _held_out_classes(trained, cfg)
         method.load_state_dict(trained.checkpoint['parts'])
-        marks = _training_marks(trained.checkpoint, named)
         method.forget(removal, model)
-        checkpoint = scrubbed(trained.checkpoint, trained.config, removal, labels, marks)
-        if unmatched := [path for path in named.unmatched if not _is_marked(path, named, marks)]:
-            raise UserError(
-                f'The run has no record of {some(unmatched)}. Name a video by its file, or by the '
-                'path that it has in its list, such as wave/01.mp4.'
-            )
+        marks = [_training_marks(trained.checkpoint, video) for video in named]
+        taken = torch.cat([marks_of(sorted(removal.taken)), *marks])
+        checkpoint = scrubbed(trained.checkpoint, trained.config, removal, labels, taken)
+        for video, own in zip(named, marks, strict=True):
+            video.require_one(is_trained_on=len(own) > 0)
         last = len(checkpoint['tasks']) - 1
         if method.memory is not None:
             method.memory.copy_files(trained.path.parent, draft, last)
-        for number, preview in enumerate(_previews(trained, removal, named.paths)):
+        for number, preview in enumerate(_previews(trained, removal, named)):
             write_preview(draft, last, number, preview)
         if (encoders := trained.path.parent / 'encoders').is_dir():
             shutil.copytree(encoders, draft / 'encoders')
         checkpoint['state_dict'] = weights_to_cpu(model.state_dict())
         checkpoint['parts'], checkpoint['folder'] = method.state_dict(), str(new_run)
         checkpoint['steps'][-1]['memory_bytes'] = method.memory_bytes
-        _write(checkpoint, RunFolder(draft), new_run.name)
+        _write(checkpoint, RunFolder(draft), new_run.name, labels)
 
     _warn_of_paths(checkpoint['config'], gone)
     has_trained = checkpoint['epoch'] or trained.config['train_cfg'].get('base_from')
     is_exact = not has_trained and (method.memory is None or method.memory.leaves_no_trace)
-    show(f'Wrote {new_run}, without {some(gone or named.paths)}.')
+    show(f'Wrote {new_run}, without {some(gone or [one.path for one in named])}.')
     if is_exact:
         show('It equals a run that never saw them.')
     else:
@@ -117,10 +117,12 @@ def _known_classes(names: Sequence[str], known: Sequence[str]) -> list[str]:
 
 def _held_out_classes(trained: Trained, cfg: Any) -> dict[str, str]:
     """By key, from the run's predictions, and from its lists if they are still there."""
-    found = {}
+    found: dict[str, str] = {}
     with suppress(UserError):
-        predictions = read_run(trained.path.parent).predictions(len(trained.tasks) - 1)
-        found = {key: one.get('truth', '') for key, one in predictions.items()}
+        for predictions in map(
+            read_run(trained.path.parent).predictions, range(len(trained.tasks))
+        ):
+            found |= {key: one['truth'] for key, one in predictions.items() if 'truth' in one}
     with suppress(UserError):
         held_out = HeldOut(cfg, split_of(trained.config), trained.checkpoint)
         samples, classes = held_out.videos(trained.tasks).samples, trained.tasks[-1].seen_classes
@@ -128,22 +130,16 @@ def _held_out_classes(trained: Trained, cfg: Any) -> dict[str, str]:
     return found
 
 
-def _training_marks(stored: Checkpoint, named: NamedVideos) -> torch.Tensor:
-    """Those of the named videos that the run has trained on."""
-    keys = [key for path in named.paths for key in named.possible_keys(path)]
-    # A captioner may have a sample for each caption.
-    marks = marks_of([*keys, *(f'{key}#{number}' for key in keys for number in range(100))])
+def _training_marks(stored: Checkpoint, video: NamedVideo) -> torch.Tensor:
+    """Those under which the run has trained on it. A captioner may have one for each caption."""
+    numbered = (f'{key}#{number}' for key in video.keys for number in range(100))
+    marks = marks_of([*video.keys, *numbered])
     trained_on = [one for one in stored['trained_on'] if one is not None]
     return marks[torch.isin(marks, torch.cat([marks[:0], *trained_on]))]
 
 
-def _is_marked(path: Path, named: NamedVideos, marks: torch.Tensor) -> bool:
-    keys = named.possible_keys(path)
-    return bool(torch.isin(marks_of([*keys, *(f'{key}#0' for key in keys)]), marks).any())
-
-
-def _previews(trained: Trained, removal: Removal, paths: Sequence[Path]) -> Iterator[Preview]:
-    names = {path.name for path in paths}
+def _previews(trained: Trained, removal: Removal, named: Sequence[NamedVideo]) -> Iterator[Preview]:
+    names = {video.path.name for video in named}
     for task in trained.tasks:
         for preview in read_previews(trained.path.parent, task.index):
             # A preview has no size to be told by, so any of a named video's name goes.
@@ -152,10 +148,17 @@ def _previews(trained: Trained, removal: Removal, paths: Sequence[Path]) -> Iter
                 yield preview
 
 
-def _write(checkpoint: Checkpoint, folder: RunFolder, name: str) -> None:
-    about = dict(name=name, seed=checkpoint['seed'], split=split_of(checkpoint['config']))
-    write_json(folder.results, results_of(checkpoint['steps'], **about))
-    save_checkpoint(checkpoint, folder.task_checkpoint(len(checkpoint['tasks']) - 1))
+def _write(checkpoint: Checkpoint, folder: RunFolder, name: str, labels: Mapping[str, str]) -> None:
+    """The held-out videos' classes are kept, since a later ``forget`` may lack their lists."""
+    last, split = len(checkpoint['tasks']) - 1, split_of(checkpoint['config'])
+    keys = (key for task in checkpoint['held_out'] for key in task if key in labels)
+    truths = dict(
+        format_version=FORMAT_VERSION, predictions={k: dict(truth=labels[k]) for k in keys}
+    )
+    write_json(folder.task_output('predictions', last), truths)
+    results = results_of(checkpoint['steps'], name=name, seed=checkpoint['seed'], split=split)
+    write_json(folder.results, results)
+    save_checkpoint(checkpoint, folder.task_checkpoint(last))
 
 
 def _warn_of_paths(config: Mapping[str, Any], gone: Sequence[str]) -> None:

@@ -1,3 +1,4 @@
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,7 +7,7 @@ from typing import Any
 from mmengine.dataset import BaseDataset
 
 from mmcil.datasets.formats import caption_file
-from mmcil.datasets.formats.data_root import read_classes, read_videos
+from mmcil.datasets.formats.data_root import read_classes, read_videos, video_folder
 from mmcil.datasets.formats.feature_store import FeatureStore
 from mmcil.errors import UserError, require_names, some
 from mmcil.registry import DATASETS
@@ -94,10 +95,11 @@ class CaptionList(BaseDataset):
         if missing := [path for path, _ in videos if path not in clips]:
             raise UserError(f'{root / caption_file.NAME} has no entry for {some(missing)}.')
         stores = tuple(FeatureStore.find(root, name) for name in self._features)
-        infos = []
+        infos, folder = [], video_folder(root)
         for path, label in videos:
             clip_id, captions = clips[path]
             shared = dict(id=clip_id, video=f'{root}/{path}', label=label, stores=stores)
+            shared['file'] = os.path.join(folder, path)
             if self._per_caption:
                 infos += [
                     dict(shared, key=f'{path}#{number}', captions=[caption])

@@ -154,9 +154,9 @@ class TaskIncrementalLoop(EpochLoop):
     def _describe_inputs(self, committed: Checkpoint | None) -> None:
         """Record what predicting will need: the videos' length and, if asked, the encoders."""
         about = self.recorder.metainfo
-        known = committed and committed['metainfo'].get(SECONDS)
-        if seconds := known or self.data.clip_seconds(self.remaining_tasks):
-            about[SECONDS] = seconds
+        known = committed['metainfo'].get(SECONDS) if committed else None
+        earlier = known or [None] * self.origin.finished_tasks
+        about[SECONDS] = [*earlier, *map(self.data.clip_seconds, self.remaining_tasks)]
         if self.runner.cfg.get('embed_encoders'):
             extractors, run = about.get('extractors', {}), self.runner.folder.path
             on_main_rank(lambda: embed_encoders(self.model, extractors, run))

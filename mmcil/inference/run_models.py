@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,8 @@ class RunRecognizer(Recognizer):
             self.steps = with_reader(video_pipeline(cfg.test_dataloader.dataset), 'pyav')
             self._pipeline = Compose(self.steps)
         self.classes = trained.tasks[-1].seen_classes
-        self.clip_seconds = trained.checkpoint['metainfo'].get(SECONDS)
+        lengths = list(filter(None, trained.checkpoint['metainfo'].get(SECONDS, ())))
+        self.clip_seconds = median(lengths) if lengths else None
         sampler = next((one for one in self._pipeline.transforms if hasattr(one, 'clip_len')), None)
         length = getattr(sampler, 'clip_len', 1)
         self.clip_frames = length if length > 1 else getattr(sampler, 'num_clips', 1)

@@ -4,6 +4,7 @@ import pytest
 
 from mmcil.apis import UserError, extend, forget, predict, report, score
 from mmcil.cli.main import main
+from mmcil.datasets.preparation.prepare import prepare
 from mmcil.memory.exemplars.shards import Record, read_payload
 from tests.support.encoders import train_actions
 from tests.support.extending import root_of
@@ -162,3 +163,48 @@ def test_mistakes_are_named_and_write_nothing(actions_run, videos, tmp_path):
         with pytest.raises(UserError, match=message):
             forget(actions_run, **{'work_dir': tmp_path / 'new', **flags})
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def namesakes(encoder, videos, tmp_path):
+    """Two runs' data, each with `a/0.mp4` and so on. The second has one more class."""
+    sources = iter(sorted(videos.glob('*/*')))
+    for owner, classes in dict(ann='abc', ben='ad').items():
+        for name in classes:
+            (tmp_path / owner / name).mkdir(parents=True)
+            for number in range(4):
+                shutil.copy(next(sources), tmp_path / owner / name / f'{number}.mp4')
+        shares = dict(test_fraction=0.25 if owner == 'ann' else 0)
+        prepare('folder', tmp_path / owner, tmp_path / f'{owner}_root', **shares)
+    train_actions(encoder, tmp_path / 'ann_root', tmp_path / 'first')
+    extend(tmp_path / 'first', data_root=tmp_path / 'ben_root', work_dir=tmp_path / 'both')
+    return tmp_path / 'both'
+
+
+def test_a_path_takes_out_one_video_or_is_refused(namesakes, tmp_path):
+    key = (tmp_path / 'ann_root/train.txt').read_text().split()[0]
+    anns, bens = (tmp_path / owner / key for owner in ('ann', 'ben'))
+    sizes = [one.stat().st_size for one in (anns, bens)]
+    bens.write_bytes(bens.read_bytes() + b'a tag')
+    with pytest.raises(UserError, match=f'has changed since.*{key}@{sizes[1]}'):
+        forget(namesakes, videos=bens, work_dir=tmp_path / 'new')
+    bens.unlink()
+    with pytest.raises(UserError, match='could be several videos'):
+        forget(namesakes, videos=bens, work_dir=tmp_path / 'new')
+    forget(namesakes, videos=f'{key}@{sizes[1]}', work_dir=tmp_path / 'new')
+    kept = checkpoint(tmp_path / 'new', 1)['parts']['memory']['kept']
+    assert [
+        int(size) for one, size in zip(kept['keys'], kept['sizes'], strict=True) if one == key
+    ] == sizes[:1]
+
+
+def test_forgetting_twice_needs_no_data_and_keeps_the_other_test_videos(namesakes, tmp_path):
+    shutil.rmtree(tmp_path / 'ben_root')
+    (tmp_path / 'ann_root').rename(tmp_path / 'away')
+    forget(namesakes, classes='d', work_dir=tmp_path / 'once')
+    forget(tmp_path / 'once', classes='a', work_dir=tmp_path / 'twice')
+    (tmp_path / 'away').rename(tmp_path / 'ann_root')
+    stored = checkpoint(tmp_path / 'twice', 0)
+    assert [list(map(len, stored[key])) for key in ('held_out', 'trained_on')] == [[2], [6]]
+    assert len(stored['metainfo']['clip_seconds']) == 1
+    assert score(tmp_path / 'twice')['videos'] == [2]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import normalize, one_hot
 
 from mmcil.memory.statistics.class_moments import ClassMoments
-from mmcil.memory.statistics.cross_validation import fit_head
+from mmcil.memory.statistics.cross_validation import _choose, fit_head
 from mmcil.memory.statistics.drift import follow_drift
 from mmcil.memory.statistics.kept_features import KeptFeatures
 from mmcil.models import RidgeHead, WhitenedMeansHead
@@ -102,6 +102,14 @@ def test_clips_of_one_source_do_not_validate_each_other():
     some, others = kept(features, sources % 3, named).split(per_class=10)
     assert some.labels.bincount().tolist() == [8, 8, 8]
     assert not {key[:7] for key in some.keys} & {key[:7] for key in others.keys}
+
+
+def test_settings_are_not_chosen_for_silencing_a_class_that_cannot_be_validated():
+    labels = torch.arange(200) % 2
+    default = torch.cat([one_hot(labels) + torch.randn(200, 2), torch.ones(200, 1)], dim=1)
+    silencing, sharper = default - torch.tensor([0, 0, 9]), default + one_hot(labels, 3)
+    assert _choose(torch.stack([default, silencing]), labels) == 0
+    assert _choose(torch.stack([default, silencing, sharper]), labels) == 2
 
 
 def test_clips_take_over_from_a_misleading_name():

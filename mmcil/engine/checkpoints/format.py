@@ -14,7 +14,7 @@ from mmcil.runtime.atomic import atomic_file
 from mmcil.runtime.tensor_files import read_tensor_file
 
 FORMAT_VERSION = 2
-#: The key in `metainfo` of the training videos' typical length, once the run has had a video.
+#: The key in `metainfo` of each task's typical length of a training video, or None.
 SECONDS = 'clip_seconds'
 
 

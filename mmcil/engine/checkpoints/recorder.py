@@ -16,6 +16,7 @@ from torch import Tensor
 from mmcil import __version__
 from mmcil.engine.checkpoints.format import (
     FORMAT_VERSION,
+    SECONDS,
     Checkpoint,
     History,
     Progress,
@@ -140,12 +141,13 @@ class Recorder:
 
     def _save(self, path: Path, tasks: Sequence[Task], progress: Progress | None) -> None:
         runner = self._runner
+        lengths = self.metainfo[SECONDS][: len(tasks)]
         content = Checkpoint(
             format_version=FORMAT_VERSION,
             config=self.config,
             seed=runner.seed,
             tasks=[list(task.own_classes) for task in tasks],
-            metainfo=self.metainfo,
+            metainfo={**self.metainfo, SECONDS: lengths},
             held_out=self._held_out[: len(tasks)],
             trained_on=self._trained_on[: len(tasks)],
             folder=os.path.abspath(self._folder.path),

@@ -103,9 +103,10 @@ class Origin:
 
     def has_tried(self, config: dict[str, Any]) -> bool:
         """Whether the extended run has fed the same model through the same pipelines."""
-        if not (self.is_inherited and self.committed and self.committed['metainfo'].get(SECONDS)):
+        if not (self.is_inherited and self.committed):
             return False
-        return _fed_model(self.committed['config']) == _fed_model(config)
+        has_read_videos = any(self.committed['metainfo'].get(SECONDS, ()))
+        return has_read_videos and _fed_model(self.committed['config']) == _fed_model(config)
 
     def inherit_files(self) -> None:
         """Copy what the extended run's checkpoint relies on, so that this run stands alone."""

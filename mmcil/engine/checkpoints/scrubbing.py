@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from mmcil.engine.checkpoints.format import Checkpoint
+from mmcil.datasets.locations import earlier_config
+from mmcil.engine.checkpoints.format import SECONDS, Checkpoint
 from mmcil.evaluation.results import StepResult
 from mmcil.structures import Removal
 
@@ -45,14 +46,17 @@ def scrubbed(
 
     def trained_on(index: int) -> torch.Tensor | None:
         own = stored['trained_on'][index]
-        if own is None or gone.intersection(stored['tasks'][index]):
-            return None
-        return own[~torch.isin(own, marks)]
+        return None if own is None else own[~torch.isin(own, marks)]
+
+    metainfo = dict(stored['metainfo'])
+    if SECONDS in metainfo:
+        metainfo[SECONDS] = [metainfo[SECONDS][index] for index in indices]
 
     return {
         **stored,
         'config': _config_without(config, gone, tasks, indices),
         'tasks': tasks,
+        'metainfo': metainfo,
         'held_out': list(map(held_out, indices)),
         'trained_on': list(map(trained_on, indices)),
         'steps': [_unscored(stored['steps'][old], new, kept) for new, old in enumerate(indices)],
@@ -80,6 +84,13 @@ def _config_without(
         if count := sum(first <= index < first + entry['tasks'] for index in indices):
             entries.append(dict(entry, tasks=count))
         first += entry['tasks']
+    if indices[-1] < first:
+        # No task of its own data is left, so the latest of the earlier data takes that place.
+        latest = earlier_config(entries.pop())
+        config.pop('class_names', None)
+        config |= {key: latest[key] for key in ('data_root', 'class_names') if key in latest}
+        for key in latest.keys() & {'val_dataloader', 'test_dataloader'}:
+            config[key] = {**config[key], **latest[key]}
     return dict(config, earlier_data=entries) if entries else config
 
 

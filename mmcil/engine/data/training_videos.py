@@ -71,9 +71,9 @@ class TrainingData:
         source.require_files(task.own_classes)
         return source.samples(task.own_classes, task.seen_classes)
 
-    def clip_seconds(self, tasks: Sequence[Task]) -> float | None:
-        """How long the videos of ``tasks`` typically are."""
-        paths = [one.info.get('filename') for task in tasks for one in self.plain(task)]
+    def clip_seconds(self, task: Task) -> float | None:
+        """How long its videos typically are."""
+        paths = [one.info.get('filename') for one in self.plain(task)]
         return on_main_rank(lambda: typical_seconds(list(filter(None, paths))))
 
     def check(self, model: BaseModel, tasks: Sequence[Task], is_tried: bool = False) -> None:

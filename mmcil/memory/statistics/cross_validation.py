@@ -32,7 +32,7 @@ def fit_head(head: ClosedFormHead, kept: KeptFeatures, rest: ClassMoments) -> di
 
     summary = rest.summary_with(head.expand(kept.features.float()), kept.labels)
     head.solve(summary, **candidates[chosen])
-    if summary.means.shape[1] == head.in_channels and summary.counts.all():
+    if summary.means.shape[1] == head.in_channels and summary.counts.any():
         head.nme.fit(summary.means, torch.arange(head.num_classes), head.num_classes)
     head.scale.fill_(calibrated_scale(evidences[chosen], labels) if is_validated else DEFAULT_SCALE)
     head.calibration.fit(head.scale.item() * evidences[chosen], labels)
@@ -67,6 +67,10 @@ def _choose(evidences: Tensor, labels: Tensor) -> int:
 
     So a few videos do not overturn the first one, which is the default.
     """
+    # A class with a name or one video is never the right answer here. If it competed, the
+    # settings that silence it would win.
+    classes, labels = labels.unique(return_inverse=True)
+    evidences = evidences[:, :, classes]
     losses = torch.stack(
         [
             cross_entropy(likeliest_scale(one, labels) * one, labels, reduction='none')

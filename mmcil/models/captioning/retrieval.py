@@ -1,6 +1,7 @@
 import json
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +16,20 @@ from mmcil.models.captioning.preprocessor import FeaturePreprocessor
 from mmcil.models.captioning.whitening import Whitening
 from mmcil.models.growing_layers import StoredSizes
 from mmcil.registry import MODELS
-from mmcil.structures import Batch, Removal, TaskAware, TaskContext
+from mmcil.structures import Batch, Removal, Sample, TaskAware, TaskContext
+
+
+class _Video(NamedTuple):
+    key: str
+    label: int
+    size: int  # The bytes of its file, or 0 if only its features were there.
+    captions: list[str]
+
+    @classmethod
+    def of(cls, sample: Sample) -> '_Video':
+        file = sample.info.get('file', '')
+        size = os.path.getsize(file) if os.path.isfile(file) else 0
+        return cls(sample.key, sample.label, size, sample.info['captions'])
 
 
 @MODELS.register_module()
@@ -49,7 +63,7 @@ class RetrievalCaptioner(BaseModel, StoredSizes, TaskAware):
         # It is fitted here, to all videos so far, and not by itself to the base task's.
         self.whitening.is_fitted.fill_(True)
         self.register_buffer('features', torch.empty(0, sum(feature_dims), dtype=torch.float16))
-        self._videos: list[tuple[str, int, list[str]]] = []  # Each one's key, label and captions.
+        self._videos: list[_Video] = []
         self._index: tuple[Tensor, Consensus] | None = None
 
     def forward(
@@ -94,16 +108,16 @@ class RetrievalCaptioner(BaseModel, StoredSizes, TaskAware):
         if new := [one for one in context.plain_samples if one.label in labels and not is_given]:
             features = torch.from_numpy(np.stack(context.map_batches(_means, new, 'storing')))
             self._store(
-                [*self._videos, *((one.key, one.label, one.info['captions']) for one in new)],
+                [*self._videos, *map(_Video.of, new)],
                 torch.cat([self.features, features.to(self.features)]),
             )
 
     def forget(self, removal: Removal) -> None:
-        rows = [row for row, one in enumerate(self._videos) if not removal.takes(*one[:2])]
+        rows = [row for row, one in enumerate(self._videos) if not removal.takes(*one[:3])]
         if not rows:
             raise UserError('That would leave the captioner without a video.')
         videos = map(self._videos.__getitem__, rows)
-        left = [(key, removal.kept_labels.index(label), texts) for key, label, texts in videos]
+        left = [one._replace(label=removal.kept_labels.index(one.label)) for one in videos]
         self._store(left, self.features[rows])
 
     def stored_bytes(self) -> int:
@@ -111,7 +125,9 @@ class RetrievalCaptioner(BaseModel, StoredSizes, TaskAware):
         return self.features.nbytes + sum(len(text.encode()) for text in texts)
 
     def statistics(self) -> dict[str, float]:
-        return dict(videos=len(self._videos), captions=sum(len(one[2]) for one in self._videos))
+        return dict(
+            videos=len(self._videos), captions=sum(len(one.captions) for one in self._videos)
+        )
 
     def get_extra_state(self) -> Tensor:
         """The videos as JSON, in a tensor: whatever carries weights then carries them."""
@@ -119,11 +135,11 @@ class RetrievalCaptioner(BaseModel, StoredSizes, TaskAware):
 
     def set_extra_state(self, state: Tensor) -> None:
         videos = json.loads(state.cpu().numpy().tobytes())
-        self._videos, self._index = list(map(tuple, videos)), None
+        self._videos, self._index = list(map(_Video._make, videos)), None
 
-    def _store(self, videos: list[tuple[str, int, list[str]]], features: Tensor) -> None:
+    def _store(self, videos: list[_Video], features: Tensor) -> None:
         """Sorted by name, so that nothing depends on the order in which the videos came."""
-        order = sorted(range(len(videos)), key=lambda row: videos[row][0])
+        order = sorted(range(len(videos)), key=lambda row: (videos[row].key, videos[row].size))
         self._videos, self.features = [videos[row] for row in order], features[order]
         self.whitening.fit(self.features.float())
         self._index = None

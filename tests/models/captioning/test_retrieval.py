@@ -111,6 +111,10 @@ def test_it_forgets_and_extends_back(run, root, tmp_path):
     assert predict(tmp_path / 'more', root / 'videos') == predict(run, root / 'videos')
 
     gone = training_keys(root)[0]
+    (tmp_path / 'other').mkdir()
+    (tmp_path / 'other' / gone).write_text('another video of that name')
+    with pytest.raises(UserError, match='not of the size'):
+        forget(run, videos=tmp_path / 'other' / gone, work_dir=tmp_path / 'one less')
     forget(run, videos=root / 'videos' / gone, work_dir=tmp_path / 'one less')
     stored = checkpoint(tmp_path / 'one less', 2)['state_dict']['_extra_state']
     assert {one[0] for one in json.loads(stored.numpy().tobytes())} == set(training_keys(root)) - {
