@@ -40,6 +40,10 @@ def main() -> None:
         known_kept=100 * is_kept[is_known].mean(),
         calibration_error=calibration_error(confidence[is_known], is_right[is_known]),
     )
+    # What so few videos would give even if every confidence were exactly right.
+    chances = np.random.default_rng(0).random((1000, is_known.sum())) < confidence[is_known]
+    errors = [calibration_error(confidence[is_known], one) for one in chances]
+    figures['error_by_chance'], figures['confidence'] = np.mean(errors), confidence[is_known].mean()
     if not is_known.all():
         pairs = is_known.sum() * (~is_known).sum()
         for name, scores in dict(auroc=unknown, auroc_of_confidence=-confidence).items():

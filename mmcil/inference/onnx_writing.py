@@ -47,16 +47,12 @@ def write_graph(module: WholeRecognizer, path: Path) -> None:
 def quantise(path: Path, clips: Sequence[np.ndarray]) -> None:
     """Rewrite the graph with int8 weights. ``clips`` set the ranges of convolutions' inputs."""
     graph = onnx.load(path)
-    convolutions = sum(node.op_type == 'Conv' for node in graph.graph.node)
-    products = sum(node.op_type == 'MatMul' for node in graph.graph.node)
+    layers = _linear_layers(graph.graph)
+    # The quantiser transposes some weights, which these shapes would then contradict.
+    del graph.graph.value_info[:]
     with _quiet():
-        if products > convolutions:
-            # In blocks, since a transformer has a few channels that are far larger than the rest.
-            quantiser = MatMulNBitsQuantizer(
-                graph, bits=8, block_size=128, is_symmetric=True, accuracy_level=4
-            )
-            quantiser.process()
-            onnx.save(quantiser.model.model, path)
+        if len(layers) > sum(node.op_type == 'Conv' for node in graph.graph.node):
+            _quantise_transformer(graph, layers, path)
         else:
             feeds = iter([dict(frames=clip) for clip in clips])
             quantization.quantize_static(
@@ -65,10 +61,32 @@ def quantise(path: Path, clips: Sequence[np.ndarray]) -> None:
                 SimpleNamespace(get_next=lambda: next(feeds, None)),
                 op_types_to_quantize=['Conv'],
                 per_channel=True,
-                # Processors without VNNI overflow on weights of 8 whole bits.
-                reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
             )
+
+
+def _linear_layers(graph: onnx.GraphProto) -> dict[str, tuple[int, ...]]:
+    """The shapes of the weights that tokens are multiplied by. A head has no tokens, and stays."""
+    weights = {one.name: tuple(one.dims) for one in graph.initializer if len(one.dims) == 2}
+    tokens = {one.name for one in graph.value_info if len(one.type.tensor_type.shape.dim) == 3}
+    products = (node for node in graph.node if node.op_type == 'MatMul' and node.input[0] in tokens)
+    return {node.name: weights[node.input[1]] for node in products if node.input[1] in weights}
+
+
+def _quantise_transformer(
+    graph: onnx.ModelProto, layers: dict[str, tuple[int, ...]], path: Path
+) -> None:
+    """An MLP's last layer reads a few huge channels, so its inputs get a scale for each block."""
+    narrowing = [name for name, (inputs, outputs) in layers.items() if inputs > outputs]
+    others = [name for name in layers if name not in narrowing]
+    quantization.quantize_dynamic(graph, path, nodes_to_quantize=others, per_channel=True)
+    graph = onnx.load(path)
+    rest = [node.name for node in graph.graph.node if node.name not in narrowing]
+    in_blocks = MatMulNBitsQuantizer(
+        graph, bits=8, is_symmetric=True, accuracy_level=4, nodes_to_exclude=rest
+    )
+    in_blocks.process()
+    onnx.save(in_blocks.model.model, path)
 
 
 @contextmanager

@@ -182,14 +182,12 @@ def test_an_adapter_trains_when_asked_and_resumes_bit_for_bit(
 ):
     cfg = adapting(encoder, {'train_cfg.epochs_per_task': later_epochs})
     clips, tapped = [], VisionTower.tapped
-    monkeypatch.setattr(
-        VisionTower, 'tapped', lambda *given, block: clips.append(0) or tapped(*given, block)
-    )
+    monkeypatch.setattr(VisionTower, 'tapped', lambda *given: clips.append(0) or tapped(*given))
     train(cfg, data_root=data_root, work_dir=tmp_path / 'whole')
     # 18 videos train, 12 test, and three try the pipelines.
     assert len(clips) == 18 + 12 + 3
     before, after = (checkpoint(tmp_path / 'whole', task) for task in (0, 2))
-    name = 'backbone.adapter.down.weight'
+    name = 'backbone.adapter.channel_logits'
     assert before['state_dict'][name].equal(after['state_dict'][name]) == (not later_epochs)
 
     flags = dict(data_root=data_root, work_dir=tmp_path / 'broken')

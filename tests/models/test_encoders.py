@@ -27,7 +27,7 @@ def test_both_sides_give_what_transformers_gives(kind, tmp_path):
     tower = VisionTower(files, 8)
     features = tower(frames)
     torch.testing.assert_close(features, reference.vision_model(frames).pooler_output)
-    torch.testing.assert_close(tower.tapped(frames, 1)[0], features)
+    torch.testing.assert_close(tower.tapped(frames, [1])[0], features)
 
     ids = Tokenizer.from_file(str(tmp_path / 'tokenizer.json')).encode('sit up').ids
     ids += [1] * (32 - len(ids)) * (kind == 'siglip')
@@ -49,9 +49,9 @@ def test_a_name_is_read_as_words(name):
 
 
 def test_a_state_holds_the_digest_and_the_adapter_alone(encoder, tmp_path):
-    adapter = dict(block=1, width=3, channels=2)
+    adapter = dict(blocks=[1])
     state = VideoTextEncoder(str(encoder), adapter=adapter).state_dict()
-    assert set(state) == {'digest', 'adapter.down.weight', 'adapter.up.weight', 'adapter.up.bias'}
+    assert set(state) == {'digest', 'adapter.channel_logits', 'adapter.log_gains', 'adapter.times'}
     VideoTextEncoder(
         str(shutil.copytree(encoder, tmp_path / 'moved')), adapter=adapter
     ).load_state_dict(state)
@@ -61,12 +61,13 @@ def test_a_state_holds_the_digest_and_the_adapter_alone(encoder, tmp_path):
 
 
 def test_the_adapter_sees_motion_and_nothing_else(encoder):
-    backbone = VideoTextEncoder(str(encoder), adapter=dict(block=1))
+    backbone = VideoTextEncoder(str(encoder), adapter=dict(blocks=[1, 2]))
     one, other = torch.randn(2, 1, 3, SIZE, SIZE).expand(2, 8, 3, SIZE, SIZE)
     moving = torch.cat([one[:4], other[4:]])
     still, also_still, moved = (backbone(clip)[:, WIDTH:] for clip in (one, other, moving))
     torch.testing.assert_close(still, also_still, atol=1e-3, rtol=0)
-    assert (moved - still).abs().mean() > 0.1
+    assert moved[:, ::2].mean(dim=1).argmax() == 4
+    assert moved[4, ::2].mean() > 2
 
 
 def test_the_cache_encodes_a_clip_once_while_it_has_room():

@@ -49,7 +49,7 @@ def on_encoder(name, encoder, options=None):
     backbone = cfg.model.backbone
     backbone.source, channels = str(encoder), WIDTH
     if backbone.get('adapter'):
-        backbone.adapter = dict(block=1, width=4, channels=2)
+        backbone.adapter = dict(blocks=[1])
         channels += 16 * 2
     cfg.model.cls_head.in_channels = channels * (2 if backbone.trend else 1)
     for split in ('train', 'val', 'test'):

@@ -76,9 +76,11 @@ class FeatureMemory(MemoryBuffer):
                 'Sums of features cannot follow a backbone that trains. '
                 'Set `train_cfg.epochs_per_task=0`, or start with `memory.per_class=None`.'
             )
-        # Training starts from the head that the features give as they are.
         videos, self._before, labels = own_features(context)
-        self._fit(head, self._with(KeptFeatures.of(videos, self._before, labels)))
+        kept = self._with(KeptFeatures.of(videos, self._before, labels))
+        summary = self._sums(head).summary_with(head.expand(kept.features.float()), kept.labels)
+        head.solve_for_training(summary)
+        copy_from_main_rank(head.state_dict().values())
 
     def end_task(self, context: TaskContext) -> None:
         videos, features, labels = own_features(context)
@@ -117,7 +119,9 @@ class FeatureMemory(MemoryBuffer):
 
     def refit(self, model: BaseModel) -> None:
         assert self._kept is not None
-        self._statistics = self._fit(model.cls_head, self._kept)
+        self._statistics = fit_head(model.cls_head, self._kept, self._sums(model.cls_head))
+        # Nodes with unlike processors round differently.
+        copy_from_main_rank(model.cls_head.state_dict().values())
 
     def state_dict(self) -> dict[str, Any]:
         return dict(
@@ -141,10 +145,8 @@ class FeatureMemory(MemoryBuffer):
             self._rest = self._rest or ClassMoments.empty(features.shape[1], has_covariance=True)
             self._rest.add(label, features[labels == label])
 
-    def _fit(self, head: ClosedFormHead, kept: KeptFeatures) -> dict[str, float]:
+    def _sums(self, head: ClosedFormHead) -> ClassMoments:
+        """Of the videos that are not kept, with a place for each class."""
         rest = self._rest or ClassMoments.empty(head.fc_cls.weight.shape[1], has_covariance=False)
         rest.grow(head.num_classes)
-        found = fit_head(head, kept, rest)
-        # Nodes with unlike processors round differently.
-        copy_from_main_rank(head.state_dict().values())
-        return found
+        return rest

@@ -1,6 +1,6 @@
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -43,7 +43,7 @@ class VideoTextEncoder(nn.Module, TaskAware):
         num_segments: int = 8,
         trend: float = 0.0,
         prompts: Sequence[str] = ('{}', 'a person {}'),
-        adapter: Mapping[str, int] | None = None,
+        adapter: Mapping[str, Any] | None = None,
         cache_mb: int = 4000,
     ) -> None:
         require_path('source', source)
@@ -59,11 +59,10 @@ class VideoTextEncoder(nn.Module, TaskAware):
         self.tower = VisionTower(self.files, num_segments)
         self.adapter: MotionAdapter | None = None
         if adapter is not None:
-            self.adapter = MotionAdapter(self.tower.width, self.tower.patches, **adapter)
-            if self.adapter.block > len(self.tower.blocks) or num_segments < 2:
-                raise ValueError(
-                    f'`adapter` needs 2 frames, and a `block` up to {len(self.tower.blocks)}.'
-                )
+            shape = self.tower.width, self.tower.patches, num_segments
+            self.adapter = MotionAdapter(*shape, **adapter)
+            if self.adapter.blocks[-1] > len(self.tower.blocks):
+                raise ValueError(f'the encoder has only {len(self.tower.blocks)} `blocks`.')
         self._cache_bytes = cache_mb * 10**6
         self._cache: ActivationCache | None = None
         self.encodes_frames_alone = not (self.tower.mixes_frames or self.adapter)
@@ -71,26 +70,19 @@ class VideoTextEncoder(nn.Module, TaskAware):
         self.register_buffer('digest', torch.tensor(list(self.files.digest.encode())).byte())
         self.register_state_dict_post_hook(_without_tower)
 
-    def init_weights(self) -> None:
-        if self.adapter is not None:
-            self.adapter.init_weights()
-
     def forward(self, frames: Tensor) -> Tensor:
         return self.over_time(self.encode_frames(frames))
 
     def encode_frames(self, frames: Tensor) -> Tensor:
         if self.adapter is None:
             return self.tower(frames)
-        encode, by_clip = (
-            partial(self.tower.tapped, block=self.adapter.block),
-            (-1, self.num_segments),
-        )
         if self._cache is None:
-            features, patches = encode(frames)
+            features, changes = self._frozen_part(frames)
         else:
-            features, patches = self._cache(encode, frames.unflatten(0, by_clip))
-        motion = self.adapter(patches.float().unflatten(0, by_clip))
-        return torch.cat([features.float(), motion.flatten(0, 1).float()], dim=1)
+            features, changes = self._cache(
+                self._frozen_part, frames.unflatten(0, (-1, self.num_segments))
+            )
+        return torch.cat([features.float(), self.adapter(changes).flatten(0, 1).float()], dim=1)
 
     def over_time(self, features: Tensor) -> Tensor:
         return with_trend(features, self.num_segments, self.trend)
@@ -119,6 +111,11 @@ class VideoTextEncoder(nn.Module, TaskAware):
                     f'{self.files.source} was trained on other pixel values. '
                     f'Set `model.data_preprocessor.{name}=[{rounded}]`.'
                 )
+
+    def _frozen_part(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.adapter is not None
+        features, patches = self.tower.tapped(frames, self.adapter.blocks)
+        return features, self.adapter.changes(patches.unflatten(0, (-1, self.num_segments)))
 
     @cached_property
     def _text_tower(self) -> TextTower:

@@ -1,42 +1,55 @@
+import math
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from mmcil.errors import require_count
 
+# The first spread of its outputs. That of a CLIP feature's channels is about 1.
+_GAIN = 1.5
+
 
 class MotionAdapter(nn.Module):
-    """Learns what moves, and where, from the patches that an early block of the encoder gives.
+    """Measures how much each patch changes from frame to frame, in some blocks of the encoder.
 
-    A pooled feature says what is in a frame, and little of where. This adapter is a side branch,
-    as in Sung et al. (NeurIPS 2022): its channels join the encoder's, and no gradient passes
-    through the encoder, so the encoder's outputs can be kept.
+    A pooled feature says what is in a frame, and little of where and when it moves. This adapter
+    is a side branch, as in Sung et al. (NeurIPS 2022): its channels join the encoder's, and no
+    gradient passes through the encoder, so the encoder's outputs can be kept. It learns which of
+    a token's channels count, how much each block does, and two weightings of time.
 
     Args:
-        tokens: The width of a token.
+        width: The channels of a token.
         patches: Those of a frame.
-        block: The block whose output it reads, counting from 1.
-        width: The directions in which it measures how far a patch is from its mean over the clip.
-        channels: What it gives for each patch.
+        frames: Those of a clip.
+        blocks: The blocks whose outputs it reads, counting from 1.
     """
 
     def __init__(
-        self, tokens: int, patches: int, block: int = 3, width: int = 32, channels: int = 8
+        self, width: int, patches: int, frames: int, blocks: Sequence[int] = (1, 3, 6, 9)
     ) -> None:
-        require_count('block', block)
-        require_count('width', width)
-        require_count('channels', channels)
+        require_count('num_segments', frames, minimum=3)
+        for block in blocks or [None]:
+            require_count('blocks', block)
         super().__init__()
-        self.block, self.out_channels = block, patches * channels
-        self.down = nn.Linear(tokens, width, bias=False)
-        self.up = nn.Linear(width, channels)
+        self.blocks = sorted(set(blocks))
+        self.out_channels = 2 * len(self.blocks) * patches
+        self.channel_logits = nn.Parameter(torch.zeros(len(self.blocks), width, 1))
+        self.log_gains = nn.Parameter(torch.full([len(self.blocks), 1, 1], math.log(_GAIN)))
+        # At first, the whole clip alike, and its ends against its middle.
+        ends = torch.linspace(-1, 1, frames).square()
+        ends = (ends - ends.mean()) / ends.std()
+        self.times = nn.Parameter(torch.stack([torch.ones(frames), ends], dim=1))
 
-    def init_weights(self) -> None:
-        self.down.reset_parameters()
-        self.up.reset_parameters()
+    def changes(self, patches: Tensor) -> Tensor:
+        """The part that does not learn. ``[N, T, blocks, patches, width]`` keeps its shape."""
+        return patches.diff(dim=1, prepend=patches[:, 1:2]).square().half()
 
-    def forward(self, patches: Tensor) -> Tensor:
-        """``[N, T, patches, tokens]`` to ``[N, T, out_channels]``."""
-        looks = self.down(patches)
-        motion = self.up((looks - looks.mean(dim=1, keepdim=True)).abs()).flatten(2)
-        # Over the whole clip, so that a frame with much motion stands out among the others.
-        return layer_norm(motion, motion.shape[1:])
+    def forward(self, changes: Tensor) -> Tensor:
+        """From what ``changes`` gave to ``[N, T, out_channels]``."""
+        amounts = (changes.float() @ self.channel_logits.softmax(dim=1) + 1e-6).sqrt()[..., 0]
+        # Over a block's whole clip, so that a frame with much motion stands out among the others.
+        by_block = amounts.transpose(1, 2)
+        motion = (layer_norm(by_block, by_block.shape[2:]) * self.log_gains.exp()).transpose(1, 2)
+        return (motion.flatten(2)[..., None] * self.times[:, None]).flatten(2)

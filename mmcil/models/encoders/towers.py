@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -67,11 +68,13 @@ class VisionTower(nn.Module):
         """Normalised ``[N * T, 3, H, W]`` frames to ``[N * T, width]``."""
         return self.pool(self.run(self.blocks, self.tokens(frames)))
 
-    def tapped(self, frames: Tensor, block: int) -> tuple[Tensor, Tensor]:
-        """The same features, and the normalised patches after so many blocks, as float16."""
-        tokens = self.run(self.blocks[:block], self.tokens(frames))
-        patches = layer_norm(tokens[:, -self.patches :], [self.width]).half()
-        return self.pool(self.run(self.blocks[block:], tokens)), patches
+    def tapped(self, frames: Tensor, blocks: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """The same features, and some blocks' normalised ``[N * T, blocks, patches, width]``."""
+        tokens, patches = self.tokens(frames), []
+        for start, end in pairwise([0, *blocks]):
+            tokens = self.run(self.blocks[start:end], tokens)
+            patches.append(layer_norm(tokens[:, -self.patches :], [self.width]))
+        return self.pool(self.run(self.blocks[blocks[-1] :], tokens)), torch.stack(patches, dim=1)
 
     def tokens(self, frames: Tensor) -> Tensor:
         """What the first block takes, ``[N * T, tokens, width]``."""

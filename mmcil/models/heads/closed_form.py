@@ -115,6 +115,11 @@ class ClosedFormHead(IncrementalHead):
         if self.names is not None:
             self.names.weigh(summary.counts, name_worth)
 
+    def solve_for_training(self, summary: ClassSummary) -> None:
+        """With hardly any whitening, which would fit the training videos, and leave no loss."""
+        last = {name: values[-1] for name, values in self.choices.items()}
+        self.solve(summary, **last | dict(shrinkage=0.999))
+
     def evidence(self, features: Tensor) -> Tensor:
         """The logits before their scale."""
         rows: Tensor = self.fc_cls.weight
