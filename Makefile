@@ -5,7 +5,7 @@ BUILDS := https://download.pytorch.org/whl
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: install demo test test-all lint
+.PHONY: install demo test test-all lint docs
 
 install: .venv/installed
 
@@ -23,6 +23,11 @@ lint: .venv/installed-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/mkdocs build
+
+docs: .venv/installed-tests
+	$(BIN)/python tools/reference.py
+	$(BIN)/mkdocs build
 
 .venv/installed: setup.py $(wildcard requirements/*.txt)
 	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 10) <= sys.version_info[:2] <= (3, 12) else \

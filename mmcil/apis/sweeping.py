@@ -50,6 +50,12 @@ def sweep(
         seeds: Values of the training seed. The table averages over them.
         orders: Values of ``scenario.order_seed``. The table averages over them.
         vary: Values by dotted key, such as ``{'memory.per_class': [1, 5]}``. Each gets a row.
+        data_root: As for ``train``.
+        split: As for ``train``.
+        amp: As for ``train``.
+        auto_scale_lr: As for ``train``.
+        resume: Go on where the sweep in ``work_dir`` stopped.
+        cfg_options: Overrides by dotted key, for every run.
     """
     runs = list(_runs(vary or {}, seeds, orders, cfg_options or {}))
     # All are read first, so that a mistyped key ends no night's work.

@@ -6,7 +6,11 @@ from pathlib import Path
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        'kind', nargs='?', choices=['recognition', 'captioning'], default='recognition'
+        'kind',
+        nargs='?',
+        choices=['recognition', 'captioning'],
+        default='recognition',
+        help='default: recognition',
     )
     parser.add_argument('--work-dir', type=Path, metavar='DIR', help='default: a temporary folder')
 

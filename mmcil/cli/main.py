@@ -24,7 +24,7 @@ from mmcil.cli import (
 from mmcil.cli.failures import failures_explained
 from mmcil.errors import UserError
 
-_COMMANDS = dict(
+COMMANDS = dict(
     demo=demo,
     prepare=prepare,
     check=check,
@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = ArgumentParser(prog='mmcil', description='Class-incremental learning for video.')
     parser.add_argument('--version', action='version', version=f'mmcil {__version__}')
     commands = parser.add_subparsers(dest='command', metavar='COMMAND', required=True)
-    for name, command in _COMMANDS.items():
+    for name, command in COMMANDS.items():
         summary = command.__doc__
         command.add_arguments(commands.add_parser(name, help=summary, description=summary))
     # Before PyTorch is imported. Its threads would otherwise spin for long between operations,
@@ -61,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     try:
         with failures_explained():
-            _COMMANDS[args.command].run(args)
+            COMMANDS[args.command].run(args)
     except UserError as error:
         if not is_main_rank:
             # If rank 0 has the same error, it says so, and torchrun ends us before we repeat it.

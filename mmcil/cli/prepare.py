@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar='LEVELS',
         help="for `folder`, where it is ambiguous: what each level names, as in '*/SPLIT/CLASS'",
     )
-    parser.add_argument('--out', type=Path, required=True, metavar='ROOT')
+    parser.add_argument('--out', type=Path, required=True, metavar='ROOT', help='a new folder')
     parser.add_argument(
         '--val-fraction',
         type=fraction,

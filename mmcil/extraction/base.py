@@ -19,6 +19,7 @@ class Extractor(nn.Module, ABC):
         crop_size: Height and width of the centre crop.
         mean: Of the red, green and blue values, from 0 to 255.
         std: Likewise.
+        interpolation: How frames are resized, by MMCV's name for it.
 
     Attributes:
         pipeline: MMAction2 transforms that load what ``forward`` takes.

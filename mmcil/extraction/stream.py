@@ -31,7 +31,7 @@ class Stream:
         self.pipeline = Compose(extractor.pipeline)
         self.digest: str | None = extractor.digest
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def describe(self, clips: torch.Tensor, video: str) -> np.ndarray:
         """One video's float32 ``[rows, D]`` features."""
         try:

@@ -31,7 +31,12 @@ def extract_features(
 ) -> Tensor:
     """The float32 features of ``samples``, ``[N, C]``, on the CPU of every rank.
 
-    Every rank must call it. ``description`` labels the progress bar.
+    Every rank must call it.
+
+    Args:
+        context: The task's, whose model encodes them.
+        samples: Videos or exemplars.
+        description: Labels the progress bar.
     """
 
     @torch.no_grad()
@@ -53,7 +58,13 @@ def extract_features(
 def extract_logits(
     context: TaskContext, samples: Sequence[Sample], description: str = 'encoding'
 ) -> Tensor:
-    """The head's ``[N, seen classes]`` logits for what ``extract_features`` gives, on the CPU."""
+    """The head's ``[N, seen classes]`` logits for what ``extract_features`` gives, on the CPU.
+
+    Args:
+        context: The task's, whose model classifies them.
+        samples: Videos or exemplars.
+        description: Labels the progress bar.
+    """
     features = extract_features(context, samples, description)
     model = context.model
     return model.cls_head.classify(features.to(model.data_preprocessor.device)).cpu()
@@ -68,5 +79,9 @@ def new_class_features(context: TaskContext) -> list[Tensor]:
 
 
 def labels_of(samples: Sequence[Sample]) -> Tensor:
-    """Each sample's class, as its row of the head."""
+    """Each sample's class, as its row of the head.
+
+    Args:
+        samples: Videos or exemplars.
+    """
     return torch.tensor([sample.label for sample in samples], dtype=torch.long)

@@ -4,11 +4,11 @@ import sys
 import pytest
 from mmengine.config import Config
 
-from mmcil.apis.demo import captioning_demo, recognition_demo
+from mmcil.apis.demo import captioning_demo
 from mmcil.cli.main import main
 from mmcil.config_files import load_config, shipped_names
-from mmcil.evaluation.results import summarize
 from tests.support.launching import run
+from tests.support.manual import blocks
 from tests.support.runs import TINY, results
 
 
@@ -83,8 +83,13 @@ def test_the_command_starts_without_pytorch():
     assert run(sys.executable, '-c', code).strip() == 'set()'
 
 
-def test_in_the_demo_fine_tuning_forgets_and_framemaker_does_not(tmp_path):
-    finetune, framemaker = (summarize(steps) for steps in recognition_demo(tmp_path).values())
+def test_in_the_tutorial_fine_tuning_forgets_and_framemaker_does_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for command in ''.join(blocks('benchmark.md', 'bash')).splitlines():
+        assert main(command.split()[1:]) == 0, command
+    finetune, framemaker = (
+        results(tmp_path / 'demo' / name)['summary'] for name in ('finetune', 'framemaker')
+    )
     assert finetune['forgetting']['cnn'] > 50
     assert framemaker['forgetting']['cnn'] < 15
     # The lead is about 30, and moves by several points with the processor.

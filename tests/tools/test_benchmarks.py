@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.support.launching import run
+from tests.support.runs import results
 
 pytestmark = pytest.mark.slow
 
@@ -46,3 +47,18 @@ def test_processes_share_one_copy_of_the_memory():
     found = figures('shared_memory', '--megabytes', 200, '--processes', 4)
     assert found['sum_of_rss_mb'] > 3.5 * 200
     assert found['ram_mb'] < 1.5 * 200
+
+
+def test_the_benchmarks_of_predicting_end_with_their_figures(actions_run, data_root):
+    found = figures(
+        'timeline', actions_run, '--data-root', data_root, '--videos', 2, '--minutes', 2
+    )
+    assert found['peak_megabytes']['long'] < 1.1 * found['peak_megabytes']['minute']
+    found = json.loads(run(sys.executable, 'tools/unknown_videos.py', actions_run, data_root))
+    assert found['accuracy'] == pytest.approx(
+        results(actions_run)['steps'][-1]['metrics']['cnn'], abs=0.01
+    )
+    found = figures(
+        'predictor', actions_run, '--data-root', data_root, '--repeats', 1, '--accuracy'
+    )
+    assert found['onnx']['same_label'] > 90

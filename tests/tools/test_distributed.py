@@ -10,6 +10,7 @@ import torch
 
 from mmcil.apis import extract, predict, score
 from tests.support.captioning import TINY_CAPTIONING, train_captioner
+from tests.support.encoders import on_encoder
 from tests.support.extending import root_of
 from tests.support.forking import free_port
 from tests.support.launching import finish, run, start
@@ -272,3 +273,12 @@ def test_two_ranks_extend_and_predict(two_ranks, videos, tmp_path):
     output = run('bash', 'tools/dist.sh', 2, 'predict', tmp_path / 'run', root / 'videos', '--json')
     found = [json.loads(line)['label'] for line in output.splitlines() if line.startswith('{')]
     assert found == [one.label for one in predict(two_ranks, root / 'videos')]
+
+
+def test_two_ranks_train_an_adapter_and_solve_one_head(encoder, data_root, tmp_path):
+    options = {'scenario': dict(base=4, increment=2), 'train_cfg.base_task.epochs': 1}
+    cfg = on_encoder('adapter/xclip_utd', encoder, options | {'train_cfg.epochs_per_task': 1})
+    cfg.dump(tmp_path / 'adapter.py')
+    run(*training(tmp_path / 'adapter.py', 2, data_root, tmp_path / 'run'))
+    assert len(checkpoint(tmp_path / 'run', 1)['parts']['memory']['kept']['keys']) == 18
+    assert score(tmp_path / 'run')['metrics'] == results(tmp_path / 'run')['steps'][-1]['metrics']

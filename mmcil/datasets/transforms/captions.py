@@ -13,7 +13,11 @@ from mmcil.registry import TRANSFORMS
 
 @TRANSFORMS.register_module()
 class LoadFeatures(BaseTransform):
-    """Samples each stream evenly to ``rows`` rows, and sets them side by side as ``features``."""
+    """Samples each stream evenly to ``rows`` rows, and sets them side by side as ``features``.
+
+    Args:
+        rows: How many the model takes of each video.
+    """
 
     def __init__(self, rows: int = 20) -> None:
         require_count('rows', rows)

@@ -11,6 +11,9 @@ class FiveCrop(BaseTransform):
     """Square crops of ``imgs`` at the four corners and the centre, one clip after another.
 
     TCD's protocol tests on these. MMAction2 has only three crops, or ten.
+
+    Args:
+        crop_size: Pixels a side.
     """
 
     def __init__(self, crop_size: int) -> None:

@@ -17,8 +17,11 @@ from mmcil.runtime.precision import Precision
 class FrozenRecognizer:
     """A fixed copy of a recognizer, as a differentiable function of pixels.
 
-    Attributes:
+    Args:
+        model: The recognizer, which is left as it is.
         precision: The number format in which its backbone runs.
+
+    Attributes:
         pixel_std: Grey levels in one unit of the model's normalised input, ``[3, 1, 1]``.
         pixel_mean: The colour that is zero there, ``[3, 1, 1]``.
         takes_bgr: Whether the pipeline's pixels are BGR, and not RGB.

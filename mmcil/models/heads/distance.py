@@ -11,7 +11,11 @@ class DistanceHead(CosineHead):
     """TCD's head (Park, Kang and Han, ICCV 2021): logits are ``2 * scale² * (cosine - 1)``.
 
     That is minus the squared distance between feature and row, both at the length ``scale``.
-    The arguments are those of ``CosineHead``.
+
+    Args:
+        in_channels: Channels of the backbone's output.
+        scale: The first value of the learned length.
+        kwargs: As for ``CosineHead``.
     """
 
     def __init__(self, in_channels: int, scale: float = 1.0, **kwargs: Any) -> None:
