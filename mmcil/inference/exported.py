@@ -41,8 +41,6 @@ class ExportedRecognizer(Recognizer):
         # As PyTorch does. Idle threads must not spin, or they would starve the decoder.
         options.intra_op_num_threads = int(os.environ.get('OMP_NUM_THREADS') or 0)
         options.add_session_config_entry('session.intra_op.allow_spinning', '0')
-        # Or int8 products would overflow on a processor without VNNI.
-        options.add_session_config_entry('session.x64quantprecision', '1')
         providers = [one for one in runtime.get_available_providers() if one[:3] in ('CUD', 'CPU')]
         try:
             self._session = runtime.InferenceSession(folder / GRAPH, options, providers)

@@ -11,11 +11,13 @@ import numpy as np
 import onnx
 import torch
 from onnxruntime import quantization
-from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from mmcil.errors import UserError
 from mmcil.inference.onnx_graph import WholeRecognizer
 from mmcil.inference.recognizer import Outputs
+
+# Weights take 7 bits, since products of 8 overflow on a processor without VNNI.
+_WEIGHTS = dict(per_channel=True, reduce_range=True)
 
 
 def write_graph(module: WholeRecognizer, path: Path) -> None:
@@ -60,7 +62,7 @@ def quantise(path: Path, clips: Sequence[np.ndarray]) -> None:
                 path,
                 SimpleNamespace(get_next=lambda: next(feeds, None)),
                 op_types_to_quantize=['Conv'],
-                per_channel=True,
+                **_WEIGHTS,
                 activation_type=quantization.QuantType.QUInt8,
             )
 
@@ -77,9 +79,12 @@ def _quantise_transformer(
     graph: onnx.ModelProto, layers: dict[str, tuple[int, ...]], path: Path
 ) -> None:
     """An MLP's last layer reads a few huge channels, so its inputs get a scale for each block."""
+    # Imported on use, since that sets up the root logger.
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
     narrowing = [name for name, (inputs, outputs) in layers.items() if inputs > outputs]
     others = [name for name in layers if name not in narrowing]
-    quantization.quantize_dynamic(graph, path, nodes_to_quantize=others, per_channel=True)
+    quantization.quantize_dynamic(graph, path, nodes_to_quantize=others, **_WEIGHTS)
     graph = onnx.load(path)
     rest = [node.name for node in graph.graph.node if node.name not in narrowing]
     in_blocks = MatMulNBitsQuantizer(
@@ -92,6 +97,8 @@ def _quantise_transformer(
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The exporter and the quantiser say much that a user cannot act on."""
+    root = logging.getLogger()
+    level, handlers = root.level, list(root.handlers)
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings():
@@ -99,3 +106,5 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(logging.NOTSET)
+        root.setLevel(level)
+        root.handlers = handlers

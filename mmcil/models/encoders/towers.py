@@ -1,7 +1,8 @@
 """The vision and text sides of X-CLIP, CLIP and SigLIP, behind one interface."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
@@ -138,9 +139,8 @@ def _load(files: EncoderFiles) -> Any:
         if (kind := settings['model_type']) not in _KINDS:
             raise UserError(f'{files.source} is a {kind!r} model. mmcil reads {some(_KINDS)}.')
         architecture = getattr(transformers, _KINDS[kind][0])
-        transformers.logging.disable_progress_bar()
         # It draws random weights before it loads the real ones.
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), _quiet(transformers.logging):
             model, faults = architecture.from_pretrained(
                 files.folder,
                 config=architecture.config_class.from_dict(settings),
@@ -159,6 +159,20 @@ def _load(files: EncoderFiles) -> Any:
     if missing := sorted(faults['missing_keys']):
         raise UserError(f'The weights in {files.folder} lack {some(missing, 3)}.')
     return model
+
+
+@contextmanager
+def _quiet(logging: Any) -> Iterator[None]:
+    """What matters of its remarks on loading is raised here as an error."""
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
 
 
 def _without_code(settings: dict[str, Any]) -> dict[str, Any]:
