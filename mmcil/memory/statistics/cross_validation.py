@@ -77,5 +77,9 @@ def _choose(evidences: Tensor, labels: Tensor) -> int:
             for one in evidences
         ]
     )
+    # Every class weighs the same, or large ones would choose what serves them.
+    shares = 1 / (labels.bincount()[labels] * len(classes))
     changes = losses - losses[0]
-    return int((changes.mean(dim=1) + 2 * changes.std(dim=1) / len(labels) ** 0.5).argmin())
+    means = changes @ shares
+    errors = ((changes - means[:, None]) * shares).norm(dim=1)
+    return int((means + 2 * errors).argmin())
