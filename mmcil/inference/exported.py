@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mmcil.datasets.video.frames import Frames
-from mmcil.errors import UserError
+from mmcil.errors import UserError, require_amount, require_count
 from mmcil.inference.recognizer import Outputs, Recognizer
 
 FORMAT_VERSION = 1
@@ -32,7 +32,9 @@ class ExportedRecognizer(Recognizer):
                     f'{folder} has format version {version!r}. Upgrade mmcil to read it.'
                 )
             self.classes, self.clip_seconds = list(about['classes']), about['clip_seconds']
-            self.clip_frames = int(about['frames'])
+            self.clip_frames = about['frames']
+            require_count('frames', self.clip_frames)
+            require_amount('clip_seconds', self.clip_seconds or 0)
         except (KeyError, OSError, TypeError, ValueError) as error:
             raise UserError(
                 f'{folder / DESCRIPTION} is missing or damaged ({error}). Export the run again.'

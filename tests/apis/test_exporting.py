@@ -131,6 +131,7 @@ def test_mistakes_are_named(exported, actions_run, tmp_path):
         ('export.json', '{', 'export.json is missing or damaged'),
         ('export.json', json.dumps(about | dict(format_version=2)), 'Upgrade mmcil'),
         ('export.json', json.dumps(about | dict(classes=['a'])), 'names 1 classes'),
+        ('export.json', json.dumps(about | dict(clip_seconds=float('nan'))), 'must be a number'),
         ('model.onnx', 'x', 'model.onnx is missing or damaged'),
     ]:
         (shutil.copytree(exported, tmp_path / 'copy', dirs_exist_ok=True) / name).write_text(
