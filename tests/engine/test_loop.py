@@ -143,7 +143,7 @@ def test_split_val_scores_the_validation_list_and_reads_no_test_list(own_root):
     found = train_tiny(own_root, run, {**NO_MEMORY, **TWO_TASKS}, split='val')
     scored = (run / 'predictions/task_1.json').read_text()
     listed = [line.split()[0] for line in (own_root / 'val.txt').read_text().splitlines()]
-    assert sum(video in scored for video in listed) == scored.count('truth') == 4
+    assert sum(video in scored for video in listed) == scored.count('"truth"') == 4
     assert score(run)['metrics'] == found['steps'][-1]['metrics']
 
 

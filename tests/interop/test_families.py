@@ -6,7 +6,10 @@ from mmaction.datasets.transforms import ColorJitter
 
 from mmcil.apis import UserError, score, train
 from tests.support import stock
-from tests.support.runs import checkpoint
+from tests.support.runs import checkpoint, slow_unless
+
+# One of each kind of output: 2D and 3D maps, two pathways, tokens, and a neck's.
+KINDS = ('TSM', 'I3D', 'SlowFast', 'MViT', 'TPN')
 
 
 def test_the_manual_has_every_family():
@@ -14,7 +17,9 @@ def test_the_manual_has_every_family():
     assert {base.split('/')[0] for base in stock.BASES.values()} == {one.name for one in folders}
 
 
-@pytest.mark.parametrize('model', [name for name in stock.BASES if name not in stock.REFUSED])
+@pytest.mark.parametrize(
+    'model', [slow_unless(name in KINDS, name) for name in stock.BASES if name not in stock.REFUSED]
+)
 def test_a_family_learns_two_tasks_on_its_own_lists(model, data_root, tmp_path):
     cfg = stock.use_video_lists(stock.incremental_config(tmp_path, model), data_root)
     cfg.class_names = str(data_root / 'classes.txt')

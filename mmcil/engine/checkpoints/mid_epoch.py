@@ -35,7 +35,9 @@ def restore(model: nn.Module, stopped: MidEpoch) -> None:
         return
     own = stopped['ranks'][get_rank()]
     for name, buffer in model.named_buffers():
-        buffer.copy_(own['buffers'][name])
+        # An earlier release may not have had a buffer that holds nothing.
+        if buffer.numel():
+            buffer.copy_(own['buffers'][name])
     random.setstate(own['python'])
     np.random.set_state(own['numpy'])
     torch.set_rng_state(own['torch'])
