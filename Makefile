@@ -4,6 +4,9 @@ TORCH ?= $(if $(wildcard /dev/nvidia[0-9]*),pypi,cpu-if-reachable)
 BUILDS := https://download.pytorch.org/whl
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+# Asked first, since pip would go on to its other indexes, and may take torch and torchvision from two builds.
+reachable = $(BIN)/python -c 'from urllib.request import urlopen; urlopen("$(BUILDS)/$(1)/", timeout=10)' 2>/dev/null
+install_build = $(INSTALL) --index-url $(BUILDS)/$(1) torch torchvision
 
 .PHONY: install demo test test-all lint docs
 
@@ -35,10 +38,11 @@ docs: .venv/installed-tests
 	$(PYTHON) -m venv .venv
 	@echo 'Installing into .venv, which takes a few minutes.'
 ifeq ($(TORCH),cpu-if-reachable)
-	@$(INSTALL) --retries 0 --timeout 10 --index-url $(BUILDS)/cpu torch torchvision 2>/dev/null || \
-		echo "PyTorch's CPU build cannot be reached, so this takes the default one, of several GB."
+	@if $(call reachable,cpu); then $(call install_build,cpu); else \
+		echo "PyTorch's CPU build cannot be reached, so this takes the default one, of several GB."; fi
 else ifneq ($(TORCH),pypi)
-	$(INSTALL) --index-url $(BUILDS)/$(TORCH) torch torchvision
+	@$(call reachable,$(TORCH)) || { echo '$(BUILDS)/$(TORCH) cannot be reached. Try TORCH=pypi.'; exit 1; }
+	$(call install_build,$(TORCH))
 endif
 	$(INSTALL) -r requirements/runtime.txt -r requirements/openmmlab-deps.txt
 	$(INSTALL) --no-deps -r requirements/openmmlab.txt -e .
