@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmcil.errors import UserError
 from mmcil.memory import FrozenRecognizer, SourceClip
@@ -305,3 +306,57 @@ def test_time_steps_that_do_not_divide_the_clip_are_refused_before_training(data
     with pytest.raises(UserError, match='`time_steps` is 3'):
         train_tiny(data_root, tmp_path, {'memory.condenser.time_steps': 3})
     assert not (tmp_path / 'last_epoch.pth').exists()
+
+
+def stored_errors(frames, clips, model):
+    return feature_errors(model.features(to_pixels(frames).float(), 8), model.features(clips))
+
+
+@pytest.mark.parametrize('dtype', [torch.float32, torch.bfloat16, torch.float16])
+def test_lbfgs_does_better_than_adam_in_as_many_steps(dtype):
+    model, clips, labels = tiny_model(classes=2), random_clips(2).float(), torch.tensor([0, 1])
+    frozen, exact = (
+        FrozenRecognizer(model, Precision('cpu', one)) for one in (dtype, torch.float32)
+    )
+    adam, lbfgs = (
+        condense(FrameCondenser(iters=8, prompt_lr=rate, mix_iters=0, eta=0), clips, labels, frozen)
+        for rate in (0.02, 'auto')
+    )
+    assert (stored_errors(lbfgs, clips, exact) < stored_errors(adam, clips, exact)).all()
+    assert -1e-3 < lbfgs.min() < lbfgs.max() < 255.001
+
+
+def test_under_lbfgs_a_clip_that_is_good_enough_leaves_the_others_as_they_were():
+    # The first clip is still, and the last is brighter than a frame can be.
+    clips = torch.tensor([[50.0, 50], [0, 200], [0, 500]]).reshape(3, 2, 1, 1, 1)
+    labels, model = torch.zeros(3, dtype=torch.long), Contrast()
+    settings = dict(ONLY, gamma=1, iters=25, mix_iters=0, prompt_lr='auto', target_error=0.001)
+    frames = condense(FrameCondenser(**settings), clips, labels, model)
+    assert frames.flatten().tolist() == pytest.approx([50, 200 / 2**0.5, 255], abs=0.5)
+    assert model.batches == [3] * 10 + [1] * 15
+
+
+def test_under_lbfgs_the_mix_learns_first():
+    clips, labels = torch.tensor([1.0, 5.0]).reshape(1, 2, 1, 1, 1), torch.tensor([1])
+    condenser = FrameCondenser(iters=20, weight_lr=0.5, prompt_lr='auto', mix_iters=1)
+    (result,) = condenser.condense(sources_of(clips, labels), Brightness())
+    assert result.mix.item() == pytest.approx(1 + 4 * sigmoid(-1))
+    # Where the slope of (f - 3)^2 + log(1 + e^f) is zero.
+    assert result.frames.item() == pytest.approx(2.537, abs=0.01)
+
+
+def test_more_clips_in_a_batch_bring_no_more_operations_to_a_step():
+    class Counting(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            self.count += 1
+            return operation(*args, **(kwargs or {}))
+
+    def operations(clips, iters):
+        sources = sources_of(torch.rand(clips, 2, 1, 2, 2), torch.zeros(clips, dtype=torch.long))
+        with Counting() as counting:
+            FrameCondenser(iters=iters).condense(sources, Brightness())
+        return counting.count
+
+    assert operations(8, 2) - operations(8, 1) == operations(2, 2) - operations(2, 1) > 0

@@ -14,9 +14,10 @@ from mmengine.device import get_device
 from mmengine.model import BaseModel
 from torch import Tensor
 from torch.nn.functional import cross_entropy
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmcil.config_files import load_config
-from mmcil.memory import FrozenRecognizer, SourceClip
+from mmcil.memory import FrameCondenser, FrozenRecognizer, SourceClip
 from mmcil.memory.fidelity import feature_errors, to_pixels
 from mmcil.registry import CONDENSERS
 from mmcil.runtime.precision import Precision
@@ -61,8 +62,30 @@ class Baseline:
         return frames()[1].detach()
 
 
+class Operations(TorchDispatchMode):
+    """Counts what the host asks of the device."""
+
+    count = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += 1
+        return func(*args, **(kwargs or {}))
+
+
+def operations_a_step(model: FrozenRecognizer, clips: int, length: int) -> int:
+    """Under the paper's schedule. The count does not depend on the size of a frame."""
+    clip = torch.zeros(length, 3, 32, 32, device=get_device())
+    sources = [SourceClip('', clip.new_zeros((), dtype=torch.long), clip, clip)] * clips
+    counts = []
+    for iters in (1, 2):
+        with Operations() as operations:
+            FrameCondenser(iters=iters, batch_size=clips).condense(sources, model)
+        counts.append(operations.count)
+    return counts[1] - counts[0]
+
+
 def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
-    cfg = load_config('framemaker/tsm_r18_jhmdb')
+    cfg = load_config(args.config)
     cfg.data_root = str(args.data_root or inputs.generated_root(scratch, frames=32))
     if args.data_root is None:
         cfg.model.backbone.update(pretrained=None, frozen_stages=-1, norm_eval=False)
@@ -72,6 +95,8 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
     labels = torch.tensor([one.label for one in samples], device=clips.device)
     baseline = Baseline(cfg, model)
     precisions = dict(amp=harness.mixed_precision(), equal=harness.FULL)
+    if precisions['amp'] == harness.FULL:
+        del precisions['amp']
     frozen = {name: FrozenRecognizer(model, one) for name, one in precisions.items()}
 
     def ours(name: str, **settings: Any) -> Tensor:
@@ -85,7 +110,8 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
         return feature_errors(stored, baseline.features(clips)).mean().item()
 
     # The same batch and the same few steps on both sides, with both passes of Eq. 7.
-    fast = dict(cfg.memory.condenser, batch_size=len(clips))
+    schedule = load_config('framemaker/tsm_r34_ucf101_fast').memory.condenser
+    fast = dict(schedule, batch_size=len(clips), target_error=None)
     same = dict(iters=_TIMED_STEPS, batch_size=len(clips))
     jobs = {name: partial(ours, name, **same) for name in precisions}
     jobs['baseline'] = partial(baseline.condense, clips, labels, _TIMED_STEPS)
@@ -98,7 +124,7 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
 
     def figures(name: str, precision: Precision) -> harness.Figures:
         # The shipped schedule, at the shortest length that is as good.
-        for steps in sorted({max(1, round(args.steps * 0.8**power)) for power in range(16)}):
+        for steps in sorted({max(1, round(args.steps * 0.85**power)) for power in range(21)}):
             own_seconds, frames = harness.timed(partial(ours, name, **dict(fast, iters=steps)))
             if (reached := error(frames)) <= goal:
                 break
@@ -116,12 +142,18 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
         )
 
     found = {name: figures(name, precision) for name, precision in precisions.items()}
-    return dict(found['amp'], at_equal_precision=found['equal'], clips=len(clips))
+    return dict(
+        found.get('amp', found['equal']),
+        at_equal_precision=found['equal'],
+        clips=len(clips),
+        operations_a_step_of_25_clips=operations_a_step(frozen['equal'], 25, clips.shape[1]),
+    )
 
 
 if __name__ == '__main__':
     parser = harness.new_parser(__doc__)
-    parser.add_argument('--checkpoint', type=Path, help='a J-HMDB run; default: train a base task')
+    parser.add_argument('--config', default='framemaker/tsm_r18_jhmdb', help='of the model')
+    parser.add_argument('--checkpoint', type=Path, help='of its run; default: train a base task')
     parser.add_argument('--clips', type=harness.count, default=4)
     parser.add_argument('--steps', type=harness.count, default=300, help='of the baseline')
     harness.run(parser, benchmark)

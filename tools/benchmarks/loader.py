@@ -1,4 +1,4 @@
-"""Training clips from the frame cache, against MMAction2's TSM pipeline on the same videos."""
+"""Training clips with and without the frame cache, against MMAction2's TSM pipeline on the same videos."""
 
 import time
 from argparse import Namespace
@@ -79,6 +79,7 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
         without_cache=harness.compare(seconds['baseline'], seconds['uncached'], count),
         precision=dict(baseline='uint8', ours='uint8'),
         agreement=harness.agreement('mean grey levels', difference('ours', 'reference'), 5)
+        | harness.agreement('those without the cache', difference('uncached', 'reference'), 5)
         | harness.agreement('those from JPEG alone', difference('ours', 'uncached'), 3),
         grey_levels_from_stock_seeking=difference('baseline', 'reference'),
         cache=dict(

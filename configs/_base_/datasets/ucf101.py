@@ -2,9 +2,9 @@
 data_root = 'data/ucf101'
 
 train_pipeline = [
-    dict(type='DecordInit'),
+    dict(type='mmcil.VideoInit'),
     dict(type='SampleFrames', clip_len=1, num_clips=8),
-    dict(type='mmcil.OrderedDecode'),
+    dict(type='mmcil.VideoDecode'),
     # The lazy steps only work out a box, which Fuse then cuts and resizes once.
     dict(type='Resize', scale=(-1, 256), lazy=True),
     dict(
@@ -22,18 +22,18 @@ train_pipeline = [
 ]
 # Also the view from which exemplars are chosen and made.
 val_pipeline = [
-    dict(type='DecordInit'),
+    dict(type='mmcil.VideoInit'),
     dict(type='SampleFrames', clip_len=1, num_clips=8, test_mode=True),
-    dict(type='mmcil.OrderedDecode'),
+    dict(type='mmcil.VideoDecode'),
     dict(type='Resize', scale=(-1, 256)),
     dict(type='CenterCrop', crop_size=224),
     dict(type='FormatShape', input_format='NCHW'),
     dict(type='PackActionInputs'),
 ]
 test_pipeline = [
-    dict(type='DecordInit'),
+    dict(type='mmcil.VideoInit'),
     dict(type='SampleFrames', clip_len=1, num_clips=8, test_mode=True),
-    dict(type='mmcil.OrderedDecode'),
+    dict(type='mmcil.VideoDecode'),
     dict(type='Resize', scale=(-1, 256)),
     dict(type='mmcil.FiveCrop', crop_size=224),
     dict(type='FormatShape', input_format='NCHW'),

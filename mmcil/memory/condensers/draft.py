@@ -1,4 +1,5 @@
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from mmcil.memory.fidelity import as_stored
 
 @dataclass(eq=False)
 class FrameDraft:
-    """One clip on its way to a frame.
+    """One clip on its way to a frame, or several that ``joined`` has laid end to end.
 
     Attributes:
         frames: ``[T, 3, H, W]`` pixels to mix.
@@ -33,7 +34,35 @@ class FrameDraft:
     length: int
     codec: Codec = field(default_factory=RawCodec)
     owns_prompt: bool = False
-    _best: tuple[float, Tensor] | None = None
+    _best: tuple[Tensor, Tensor] | None = None  # Each clip's lowest loss, and its frames.
+
+    @classmethod
+    def joined(cls, drafts: Sequence['FrameDraft']) -> 'FrameDraft':
+        """A copy of single drafts, on which each operation serves all of them."""
+        first = drafts[0]
+        prompt = torch.cat([one.prompt.detach() for one in drafts])
+        return replace(
+            first,
+            frames=torch.cat([one.frames for one in drafts]),
+            weights=torch.cat([one.weights.detach() for one in drafts]),
+            prompt=prompt.requires_grad_(first.prompt.requires_grad),
+            label=torch.stack([one.label for one in drafts]),
+            target=torch.stack([one.target for one in drafts]),
+            _best=None,
+        )
+
+    def hand_back(self, drafts: Sequence['FrameDraft']) -> None:
+        """Give what it has learned to the drafts that it was joined from."""
+        weights, prompts = self.by_clip(self.weights.detach()), self.by_clip(self.prompt.detach())
+        for row, draft in enumerate(drafts):
+            draft.weights = weights[row]
+            draft.prompt = prompts[row].requires_grad_(self.prompt.requires_grad)
+            if self._best is not None:
+                draft._best = self._best[0][row, None], self._best[1][row, None]
+
+    def by_clip(self, values: Tensor) -> Tensor:
+        """With a first dimension for its clips."""
+        return values.unflatten(0, (self.label.numel(), -1))
 
     def shares(self) -> Tensor:
         """Each frame's share in its mix, ``[F, T / F]``."""
@@ -62,12 +91,18 @@ class FrameDraft:
 
     def seen_frame(self) -> Tensor:
         """What the loss sees. Rounding alone is too fine to matter."""
-        return self.frame() if self.codec.is_lossless else as_stored(self.frame(), self.codec)
+        if self.codec.is_lossless:
+            return self.frame()
+        return torch.cat([as_stored(one, self.codec) for one in self.by_clip(self.frame())])
 
+    @torch.no_grad()
     def note(self, loss: Tensor) -> None:
-        """Keep the frame if it is the best so far. Through a codec, a loss jumps at each step."""
-        if not self.codec.is_lossless and (self._best is None or loss.item() < self._best[0]):
-            self._best = loss.item(), self.frame().detach()
+        """Keep each frame that is the best so far. Through a codec, a loss jumps at each step."""
+        if not self.codec.is_lossless:
+            loss, frames = loss.detach().view(-1), self.by_clip(self.frame())
+            lowest, best = self._best or (loss, frames)
+            is_better = (loss < lowest)[:, None, None, None, None]
+            self._best = loss.fmin(lowest), frames.where(is_better, best)
 
     def best_frame(self) -> Tensor:
-        return self.frame() if self._best is None else self._best[1]
+        return self.frame() if self._best is None else self._best[1].flatten(0, 1)

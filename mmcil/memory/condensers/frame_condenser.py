@@ -16,6 +16,8 @@ from mmcil.runtime.ranks import gather
 
 # Batches in one call, so that a finished clip's place can be refilled.
 _QUEUE = 8
+# The rate that suits a short schedule, where `prompt_lr` is 'auto' and Adam must be used.
+_QUICK_RATE = 0.02
 
 
 @CONDENSERS.register_module()
@@ -30,15 +32,18 @@ class FrameCondenser(Condenser):
             ``'shared'`` is one for the whole run, learned in the base task and then fixed.
         frame: What the prompt is added to: the ``'condensed'`` mix, the ``'average'`` frame,
             a ``'random'`` one, or None for the model's mean colour.
-        iters: Adam steps for each clip, at most.
+        iters: Steps for each clip, at most.
         weight_lr: Rate of the mixing weights.
-        prompt_lr: Rate of the prompt, which lives in the model's normalised input space.
+        prompt_lr: Adam's rate for the prompt, which lives in the model's normalised input space.
+            With ``'auto'``, the mix first learns alone, and then L-BFGS fits the prompt in about
+            half of Adam's steps. Prompts that clips share stay with Adam, at a rate of 0.02.
         alpha: Eq. 7's factor on the feature error of the mix.
         beta: Its factor on the cross-entropy of the mix.
         gamma: Its factor on the feature error of the mix with the prompt.
         eta: Its factor on the cross-entropy of the mix with the prompt.
-        batch_size: Clips that pass the model side by side, at most. It is halved where they do
-            not fit in a GPU's memory, and changes the result only by rounding.
+        batch_size: Clips that pass the model side by side, at most. The default is 64 on a GPU,
+            and 8 on a CPU. It is halved until it fits in the GPU's memory, and changes the result
+            only by rounding.
         momentum: Adam's first beta.
         lr_decay: ``'cosine'`` takes both rates towards 0 over ``iters``. None keeps them.
         mix_iters: After so many steps the mix is fixed, and the pass without the prompt ends.
@@ -57,12 +62,12 @@ class FrameCondenser(Condenser):
         frame: str | None = 'condensed',
         iters: int = 8000,
         weight_lr: float = 0.01,
-        prompt_lr: float = 0.001,
+        prompt_lr: float | str = 0.001,
         alpha: float = 1.0,
         beta: float = 1.0,
         gamma: float = 1.0,
         eta: float = 1.0,
-        batch_size: int = 8,
+        batch_size: int | None = None,
         momentum: float = 0.9,
         lr_decay: str | None = None,
         mix_iters: int | None = None,
@@ -82,8 +87,13 @@ class FrameCondenser(Condenser):
             mix_iters = 0
         elif self.prompt is None or mix_iters is None:
             mix_iters = iters
-        rates = (weight_lr, prompt_lr, momentum, lr_decay)
-        self.fitting = DraftFitting(loss, iters, mix_iters, *rates, batch_size, target_error)
+        if batch_size is None:
+            batch_size = 64 if torch.cuda.is_available() else 8
+        if by_lbfgs := isinstance(prompt_lr, str):
+            require_choice('prompt_lr', prompt_lr, 'auto')
+        rate = _QUICK_RATE if isinstance(prompt_lr, str) else prompt_lr
+        schedule = (iters, mix_iters, weight_lr, rate, momentum, lr_decay)
+        self.fitting = DraftFitting(loss, *schedule, batch_size, target_error, by_lbfgs)
         if self.prompt is None and frame is None:
             raise ValueError('with neither a `frame` nor a `prompt`, there is nothing to store.')
         if self.prompt is None and mix_iters and not loss.reads_mix:

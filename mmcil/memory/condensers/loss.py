@@ -39,13 +39,14 @@ class CondensingLoss:
         """The loss of each mix that still learns, and that of each frame with its prompt."""
         plain = [one for one in drafts if one.weights.requires_grad and self.reads_mix]
         prompted = list(drafts) if self.reads_prompt else []
-        frames = torch.stack([one.mix() for one in plain] + [one.seen_frame() for one in prompted])
-        features = model.features(frames, length=drafts[0].length)
-        targets = torch.stack([one.target for one in plain + prompted])
-        labels = torch.stack([one.label for one in plain + prompted])
+        frames = [one.by_clip(one.mix()) for one in plain]
+        frames += [one.by_clip(one.seen_frame()) for one in prompted]
+        features = model.features(torch.cat(frames), length=drafts[0].length)
+        targets = torch.vstack([one.target for one in plain + prompted])
+        labels = torch.hstack([one.label for one in plain + prompted])
         distances = (features - targets).square().sum(dim=1)  # Eq. 2 and 5
         surprises = cross_entropy(model.logits(features), labels, reduction='none')  # Eq. 3 and 6
-        count = len(plain)
+        count = sum(one.label.numel() for one in plain)
         return (
             self.alpha * distances[:count] + self.beta * surprises[:count],
             self.gamma * distances[count:] + self.eta * surprises[count:],

@@ -1,8 +1,8 @@
-"""Adam on the mixing weights and the prompts of drafts."""
+"""Fits the mixing weights and the prompts of drafts."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 
@@ -13,6 +13,7 @@ from mmcil.errors import require_amount, require_choice, require_count
 from mmcil.memory.condensers.batching import Batching
 from mmcil.memory.condensers.draft import FrameDraft
 from mmcil.memory.condensers.frozen_recognizer import FrozenRecognizer
+from mmcil.memory.condensers.lbfgs import Lbfgs
 from mmcil.memory.condensers.loss import CondensingLoss
 from mmcil.memory.fidelity import as_stored, feature_errors
 from mmcil.runtime.console import advance, track
@@ -35,6 +36,7 @@ class DraftFitting:
     lr_decay: str | None
     batch_size: int
     target_error: float | None
+    by_lbfgs: bool = False
 
     def __post_init__(self) -> None:
         require_count('iters', self.iters, minimum=0)
@@ -52,24 +54,30 @@ class DraftFitting:
         return Batching(self.batch_size)
 
     def fit_each(self, drafts: Sequence[FrameDraft], model: FrozenRecognizer) -> None:
-        """Each draft has its own Adam, so drafts can come and go in a batch."""
+        """No draft affects another, in whatever batch."""
         learns_prompt = self.loss.reads_prompt and drafts[0].prompt.requires_grad
         end = self.iters if learns_prompt else min(self.iters, self.mix_iters)
-        scaler = model.precision.grad_scaler()
-        waiting = (_Adam(self, [draft], [draft.prompt]) for draft in drafts)
-        batch: list[_Adam] = []
-        while batch := [*batch, *islice(waiting, self.batch_size - len(batch))]:
-            for _ in range(_ROUND):
-                if busy := [adam for adam in batch if adam.steps < end]:
-                    self._descend(busy, model, scaler)
-                    for adam in busy:
-                        adam.step(scaler)
-                    scaler.update()
-                    advance(len(busy) / (len(drafts) * end))
-            batch = self._not_good_enough([adam for adam in batch if adam.steps < end], model)
-        if learns_prompt and end and not drafts[0].codec.is_lossless:
-            with torch.no_grad():
-                self.batching.run(partial(self._noted_loss, model=model), drafts, undo=list)
+        by_lbfgs = self.by_lbfgs and learns_prompt
+        if self.target_error is not None and not by_lbfgs:
+            self._fit_in_turn(drafts, model, end, learns_prompt)
+            return
+        fitted: set[FrameDraft] = set()
+
+        def fit(batch: Sequence[FrameDraft]) -> None:
+            if not (batch := [one for one in batch if one not in fitted]):
+                return
+            joined, progress = FrameDraft.joined(batch), 1 / (len(drafts) * max(end, 1))
+            if by_lbfgs:
+                self._fit_mix_alone(joined, model)
+                self._fit_by_lbfgs(joined, batch, model, progress)
+            else:
+                self._fit_by_adam(joined, model, end, len(batch) * progress)
+                if learns_prompt and end:
+                    self._note_last_step([joined], model)
+                joined.hand_back(batch)
+            fitted.update(batch)
+
+        self.batching.run(fit, drafts, undo=list)
 
     def fit_together(
         self, drafts: Sequence[FrameDraft], prompts: Sequence[Tensor], model: FrozenRecognizer
@@ -96,6 +104,80 @@ class DraftFitting:
             adam.step(scaler)
             scaler.update()
 
+    def _fit_by_adam(
+        self, draft: FrameDraft, model: FrozenRecognizer, steps: int, progress: float
+    ) -> None:
+        scaler, adam = model.precision.grad_scaler(), _Adam(self, [draft], [draft.prompt])
+        for _ in range(steps):
+            scaler.scale(self._noted_loss([draft], model)).backward()
+            adam.step(scaler)
+            scaler.update()
+            advance(progress)
+
+    def _fit_mix_alone(self, draft: FrameDraft, model: FrozenRecognizer) -> None:
+        """While the prompt is zero, both passes of Eq. 7 are the same one."""
+        loss = self.loss
+        loss = CondensingLoss(loss.alpha + loss.gamma, loss.beta + loss.eta, 0, 0)
+        steps = min(self.iters, self.mix_iters)
+        replace(self, loss=loss)._fit_by_adam(draft, model, steps, progress=0)
+        draft.weights.requires_grad_(False)
+
+    def _fit_by_lbfgs(
+        self,
+        joined: FrameDraft,
+        drafts: Sequence[FrameDraft],
+        model: FrozenRecognizer,
+        progress: float,
+    ) -> None:
+        solver = Lbfgs(joined.by_clip(joined.prompt.detach()).flatten(1), model.precision.dtype)
+
+        def losses() -> Tensor:
+            joined.prompt = solver.point.view_as(joined.prompt)
+            joined.trim_prompt()
+            joined.prompt.requires_grad_()
+            return self.loss.terms([joined], model)[1]
+
+        def gradient_of(loss: Tensor) -> Tensor:
+            return torch.autograd.grad(loss, joined.prompt)[0].reshape(solver.point.shape)
+
+        def hand_back_best() -> None:
+            joined.prompt = solver.best.view_as(joined.prompt).requires_grad_()
+            joined.hand_back(drafts)
+
+        for step in range(1, self.iters + 1):
+            solver.step(losses(), gradient_of)
+            advance(len(drafts) * progress)
+            if self.target_error is not None and step % _ROUND == 0 and step < self.iters:
+                hand_back_best()
+                if not (rows := self._short_of_target(drafts, model)):
+                    return
+                solver.keep(rows)
+                joined = FrameDraft.joined(drafts := [drafts[row] for row in rows])
+        with torch.no_grad():
+            solver.note(losses())
+        hand_back_best()
+
+    def _fit_in_turn(
+        self, drafts: Sequence[FrameDraft], model: FrozenRecognizer, end: int, learns_prompt: bool
+    ) -> None:
+        """Each draft has its own Adam, so drafts can come and go in a batch."""
+        scaler = model.precision.grad_scaler()
+        waiting = (_Adam(self, [draft], [draft.prompt]) for draft in drafts)
+        batch: list[_Adam] = []
+        while batch := [*batch, *islice(waiting, self.batch_size - len(batch))]:
+            for _ in range(_ROUND):
+                if busy := [adam for adam in batch if adam.steps < end]:
+                    self._descend(busy, model, scaler)
+                    for adam in busy:
+                        adam.step(scaler)
+                    scaler.update()
+                    advance(len(busy) / (len(drafts) * end))
+            batch = [adam for adam in batch if adam.steps < end]
+            rows = self._short_of_target([adam.drafts[0] for adam in batch], model) if batch else []
+            batch = [batch[row] for row in rows]
+        if learns_prompt and end:
+            self.batching.run(partial(self._note_last_step, model=model), drafts, undo=list)
+
     def _descend(
         self, adams: Sequence['_Adam'], model: FrozenRecognizer, scaler: torch.amp.GradScaler
     ) -> None:
@@ -111,19 +193,23 @@ class DraftFitting:
 
     def _noted_loss(self, drafts: Sequence[FrameDraft], model: FrozenRecognizer) -> Tensor:
         of_mixes, of_frames = self.loss.terms(drafts, model)
-        for draft, loss in zip(drafts, of_frames, strict=self.loss.reads_prompt):
-            draft.note(loss)
+        if self.loss.reads_prompt:
+            for draft, losses in zip(drafts, of_frames.chunk(len(drafts)), strict=True):
+                draft.note(losses)
         return of_mixes.sum() + of_frames.sum()
 
     @torch.no_grad()
-    def _not_good_enough(self, batch: list['_Adam'], model: FrozenRecognizer) -> list['_Adam']:
-        if self.target_error is None or not batch:
-            return batch
-        drafts = [adam.drafts[0] for adam in batch]
+    def _note_last_step(self, drafts: Sequence[FrameDraft], model: FrozenRecognizer) -> None:
+        if not drafts[0].codec.is_lossless:
+            self._noted_loss(drafts, model)
+
+    @torch.no_grad()
+    def _short_of_target(self, drafts: Sequence[FrameDraft], model: FrozenRecognizer) -> list[int]:
+        """The places of those whose frames, as stored, miss ``target_error``."""
         stored = torch.stack([as_stored(draft.frame(), draft.codec) for draft in drafts])
         features = model.features(stored, length=drafts[0].length)
         errors = feature_errors(features, torch.stack([draft.target for draft in drafts])).tolist()
-        return [one for one, error in zip(batch, errors, strict=True) if error > self.target_error]
+        return [row for row, error in enumerate(errors) if error > self.target_error]
 
 
 class _Adam:
