@@ -9,7 +9,7 @@ from importlib import import_module
 
 from mmcil.moved_modules import MovedModules
 
-__version__ = '0.1.0'
+__version__ = '0.2.0'
 
 sys.meta_path.insert(0, MovedModules())
 

@@ -20,6 +20,7 @@ from mmcil.engine.checks.lists import marks_of, require_same_lists
 from mmcil.engine.data.feature_cache import FeatureCache
 from mmcil.engine.data.training_videos import TrainingData
 from mmcil.engine.epoch_loop import EpochLoop
+from mmcil.engine.forecast import Forecast, Work, views_of
 from mmcil.engine.method import Method
 from mmcil.engine.objective import Objective
 from mmcil.engine.optimization import Schedule
@@ -35,7 +36,7 @@ from mmcil.runtime.ranks import on_main_rank
 from mmcil.runtime.seeding import reseed
 from mmcil.runtime.termination import postponed_termination
 from mmcil.scenarios.base import Scenario
-from mmcil.structures import Sample, Task, TaskContext
+from mmcil.structures import Batch, Sample, Task, TaskContext
 from mmcil.visualization.tables import steps_table
 
 
@@ -111,6 +112,7 @@ class TaskIncrementalLoop(EpochLoop):
 
     def run(self) -> BaseModel:
         self._start()
+        self._forecast = Forecast({task.index: self._work(task) for task in self.remaining_tasks})
         self.runner.call_hook('before_train')
         for task in self.remaining_tasks:
             self._clock = Stopwatch()
@@ -120,8 +122,32 @@ class TaskIncrementalLoop(EpochLoop):
             self._remember(context)
             self._finish(context)
             self._commit(task, self._evaluate(task))
+            self._forecast.end_task(task.index, self._clock.seconds)
         self.runner.call_hook('after_train')
         return self.model
+
+    def run_iter(self, idx: int, data_batch: Batch) -> None:
+        super().run_iter(idx, data_batch)
+        clips = self.dataloader.batch_size * self.runner.world_size
+        self._forecast.end_step(clips * _step_passes(self.objective.teacher is not None))
+
+    def _work(self, task: Task) -> Work:
+        videos, epochs, memory = (
+            len(self.data.plain(task)),
+            self._own_epochs(task),
+            self.method.memory,
+        )
+        replayed, remembering = (0, 0) if memory is None else memory.workload(task, videos)
+        clips = epochs * (videos + replayed) * self.data.loaders.repeats
+        # A model that does not train keeps the features of old tasks' videos.
+        scored = self._seen(task) if self.schedule.epochs(task) else [task]
+        return dict(
+            train=clips * _step_passes(bool(task.index and self.method.distillers)),
+            consolidate=videos,
+            remember=remembering,
+            balance=videos,
+            evaluate=sum(views_of(self.scorer.held_out.listed(one)) for one in scored),
+        )
 
     def _require_same_lists(self) -> None:
         if stored := self.origin.interrupted if self.origin.is_inherited else self.origin.latest:
@@ -313,6 +339,11 @@ class TaskIncrementalLoop(EpochLoop):
 
     def _seen(self, task: Task) -> list[Task]:
         return self.tasks[: task.index + 1]
+
+
+def _step_passes(has_teacher: bool) -> int:
+    """The backward pass costs as much as two forward ones."""
+    return 3 + has_teacher
 
 
 class Stopwatch:

@@ -12,7 +12,7 @@ from mmcil.errors import UserError
 from mmcil.memory.codecs import Codec, RawCodec
 from mmcil.memory.condensers.frozen_recognizer import FrozenRecognizer
 from mmcil.memory.fidelity import as_stored
-from mmcil.structures import Part, Sample, TaskContext
+from mmcil.structures import Part, Sample, Task, TaskContext
 
 
 class MemoryBuffer(Part, ABC):
@@ -51,6 +51,13 @@ class MemoryBuffer(Part, ABC):
 
     def require_room(self, classes: int) -> None:
         """Runs before training. Stop if it could not hold as many classes as the run will have."""
+
+    def workload(self, task: Task, videos: int) -> tuple[float, float]:
+        """For the forecast of a run's time, in a task of so many videos.
+
+        It gives the samples that are replayed, and the forward passes that ``end_task`` makes.
+        """
+        return 0, videos
 
     def tidy(self, work_dir: Path) -> None:
         """Runs on every rank once its state is in a checkpoint. Only now may it delete files."""
@@ -124,6 +131,10 @@ class Condenser(ABC):
         With None, every rank calls it once a task with its whole share, which may be empty.
         """
         return 8
+
+    def forward_passes(self) -> float:
+        """How many forward passes of a clip it costs to condense one, for the forecast."""
+        return 1
 
     def frames_stored(self, source_frames: int, clip_length: int) -> int:
         """The fewest frames that it makes of a video, so that budgets are checked before training.

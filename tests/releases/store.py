@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from mmcil import __version__
-from mmcil.apis import extract, predict, train
+from mmcil.apis import export, extract, predict, train
 from mmcil.config_files import load_config
 from mmcil.datasets.preparation.generated import (
     CLASSES,
@@ -21,6 +21,7 @@ from mmcil.datasets.preparation.generated import (
 )
 from mmcil.datasets.preparation.prepare import prepare
 from mmcil.engine.epoch_loop import EpochLoop
+from tests.support.encoders import WIDTH, on_encoder, write_encoder
 
 # Runs record where their data was.
 SCRATCH = Path('/tmp/mmcil_release')
@@ -51,6 +52,34 @@ RUNS = dict(
         'distillers': None,
         'train_cfg.epochs_per_task': 0,
     },
+    der={
+        'model': dict(backbone=VIT, cls_head=dict(type='mmcil.LinearHead', in_channels=12)),
+        'memory': dict(
+            per_class=1, condenser=None, codec=dict(type='mmcil.ScaledCodec', scale=0.5)
+        ),
+        'distillers': dict(_delete_=True, logits=dict(type='mmcil.DarkExperience')),
+    },
+    task_adapters={
+        'model': dict(type='mmcil.AdapterRecognizer', channels=dict(layer1=64), width=4),
+        'model.backbone': dict(num_stages=1, strides=(1,), dilations=(1,), out_indices=(0,)),
+        'model.cls_head.in_channels': 64,
+        'memory': None,
+        'distillers': None,
+        'extra_parts': dict(calibration=dict(type='mmcil.Calibrator')),
+    },
+)
+# The runs keep a copy of their encoder, whose folder goes with SCRATCH.
+ON_ENCODER = dict(scenario=SHORT['scenario'], embed_encoders=True)
+ENCODED = dict(
+    actions=('starter/actions', {}),
+    ridge=(
+        'starter/actions',
+        {
+            'model.cls_head': dict(type='mmcil.RidgeHead', random_features=20),
+            'memory.per_class': 1,
+        },
+    ),
+    adapter=('adapter/xclip_utd', {'train_cfg.base_task.epochs': 1}),
 )
 CAPTIONER = {
     'model': dict(feature_dims=[96], embed_dim=8, hidden_dim=16, glossary=dict(min_count=1)),
@@ -72,20 +101,27 @@ def terminated_in_task_1(loop, *arguments, run_iter=EpochLoop.run_iter):
     run_iter(loop, *arguments)
 
 
-def store_recognizers(folder):
-    generate_videos(SCRATCH / 'videos', per_class=3, classes=CLASSES[:3])
-    prepare('folder', SCRATCH / 'videos', root := folder / 'labelled')
+def store_recognizers(folder, encoder):
+    generate_videos(SCRATCH / 'videos', per_class=4, classes=CLASSES[:3])
+    prepare('folder', SCRATCH / 'videos', root := folder / 'labelled', val_fraction=0.33)
     own_videos(root)
-    for name, options in RUNS.items():
-        cfg = load_config(load_config('framemaker/tsm_tiny_demo', SHORT), options)
+    configs = {
+        name: load_config(load_config('framemaker/tsm_tiny_demo', SHORT), options)
+        for name, options in RUNS.items()
+    }
+    for name, (config, options) in ENCODED.items():
+        configs[name] = on_encoder(config, encoder, ON_ENCODER | options)
+    for name, cfg in configs.items():
         with patch.object(EpochLoop, 'run_iter', terminated_in_task_1), suppress(SystemExit):
             train(cfg, data_root=root, work_dir=(run := folder / 'runs' / name))
         scores = [one.scores for one in predict(run, root / 'videos')]
         (run / 'expected_scores.json').write_text(json.dumps(scores))
-    (folder / 'runs/framemaker/last_epoch.pth').unlink()
+        if name != 'replay':
+            (run / 'last_epoch.pth').unlink(missing_ok=True)
+    export(folder / 'runs/actions', out=folder / 'export')
 
 
-def store_captioner(folder):
+def store_captioners(folder, encoder):
     generate_captioned_videos(SCRATCH, {look: [look] for look in LOOKS[:3]}, 3, captions_each=2)
     root, annotations = folder / 'captioned', [SCRATCH / 'annotations']
     prepare('msrvtt', SCRATCH / 'videos', root, annotations, val_fraction=0, test_fraction=0.34)
@@ -93,13 +129,18 @@ def store_captioner(folder):
     cfg = load_config(load_config('mcf_vc/sgn_tiny_demo', SHORT), CAPTIONER)
     extract(root, cfg)
     train(cfg, data_root=root, work_dir=folder / 'runs/mcf_vc')
+    options = {'extractors.xclip8.source': str(encoder), 'model.feature_dims': [WIDTH]}
+    cfg = load_config('starter/captions', ON_ENCODER | options)
+    extract(root, cfg)
+    train(cfg, data_root=root, work_dir=folder / 'runs/retrieval')
 
 
 if __name__ == '__main__':
     SCRATCH.mkdir()
     try:
-        store_recognizers(folder := SCRATCH / __version__)
-        store_captioner(folder)
+        folder, encoder = SCRATCH / __version__, write_encoder(SCRATCH / 'encoder')
+        store_recognizers(folder, encoder)
+        store_captioners(folder, encoder)
         logs = shutil.ignore_patterns('[0-9]' * 8 + '_*', '.lock', 'report.html')
         shutil.copytree(folder, Path(__file__).parent / __version__, ignore=logs)
     finally:

@@ -8,29 +8,31 @@ import pytest
 
 from mmcil import __version__
 from mmcil.apis import check, extend, predict, report, score, train
+from tests.releases.store import ENCODED, RUNS
 from tests.support.runs import checkpoint, results
 
 STORED = sorted(Path(__file__).parent.glob('*/runs/*'))
+CAPTIONERS = ('mcf_vc', 'retrieval')
 
 
 @pytest.fixture(params=STORED, ids=lambda path: f'{path.parts[-3]} {path.name}')
 def stored(request, tmp_path):
     """Copies of a run and of its data root."""
     release = shutil.copytree(request.param.parents[1], tmp_path / 'release')
-    root = release / ('captioned' if request.param.name == 'mcf_vc' else 'labelled')
+    root = release / ('captioned' if request.param.name in CAPTIONERS else 'labelled')
     return release / 'runs' / request.param.name, root
 
 
 def test_this_version_has_stored_its_runs():
     own = {path.name for path in STORED if path.parts[-3] == __version__}
-    assert own == {'framemaker', 'frozen', 'mcf_vc', 'replay'}
+    assert own == {*RUNS, *ENCODED, *CAPTIONERS}
 
 
 def test_it_predicts_and_reports_as_it_did(stored, tmp_path):
     run, root = stored
     assert check(root, workers=1) == []
     found = predict(run, root / 'videos')
-    if run.name == 'mcf_vc':
+    if run.name in CAPTIONERS:
         assert all(one.caption for one in found)
         before = results(run)['steps'][-1]['metrics']
         assert score(run, data_root=root)['metrics'] == pytest.approx(before)
@@ -56,3 +58,10 @@ def test_it_extends(stored, tmp_path):
     assert steps[:-1] == results(run)['steps']
     assert steps[-1]['videos'] == [2, 3]
     assert checkpoint(tmp_path / 'more', 1)['parts'].keys() == checkpoint(run, 0)['parts'].keys()
+
+
+@pytest.mark.parametrize('export', sorted(Path(__file__).parent.glob('*/export')))
+def test_an_export_answers_as_its_run_did(export):
+    expected = json.loads((export.parent / 'runs/actions/expected_scores.json').read_text())
+    found = [one.scores for one in predict(export, export.parent / 'labelled/videos')]
+    assert found == [pytest.approx(one, abs=0.02) for one in expected]

@@ -1,5 +1,6 @@
 """Condensing, against Eq. 1-7 at the paper's rates on a frozen stock ResNetTSM in float32."""
 
+import time
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
@@ -109,23 +110,28 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
         stored = baseline.features(to_pixels(frames).float())
         return feature_errors(stored, baseline.features(clips)).mean().item()
 
+    # One thread's processor time does not depend on what else the machine is doing.
+    is_alone = torch.get_num_threads() == 1 and not torch.cuda.is_available()
+    clock = time.process_time if is_alone else time.perf_counter
+    timed = partial(harness.timed, clock=clock)
+
     # The same batch and the same few steps on both sides, with both passes of Eq. 7.
     schedule = load_config('framemaker/tsm_r34_ucf101_fast').memory.condenser
     fast = dict(schedule, batch_size=len(clips), target_error=None)
     same = dict(iters=_TIMED_STEPS, batch_size=len(clips))
     jobs = {name: partial(ours, name, **same) for name in precisions}
     jobs['baseline'] = partial(baseline.condense, clips, labels, _TIMED_STEPS)
-    seconds = harness.time_in_turn(jobs, args.repeats)
+    seconds = harness.time_in_turn(jobs, args.repeats, clock)
     errors = {name: error(job()) for name, job in jobs.items()}
 
     print(f'The baseline now takes {args.steps} steps.', flush=True)
-    slow_seconds, frames = harness.timed(partial(baseline.condense, clips, labels, args.steps))
+    slow_seconds, frames = timed(partial(baseline.condense, clips, labels, args.steps))
     goal = error(frames)
 
     def figures(name: str, precision: Precision) -> harness.Figures:
         # The shipped schedule, at the shortest length that is as good.
         for steps in sorted({max(1, round(args.steps * 0.85**power)) for power in range(21)}):
-            own_seconds, frames = harness.timed(partial(ours, name, **dict(fast, iters=steps)))
+            own_seconds, frames = timed(partial(ours, name, **dict(fast, iters=steps)))
             if (reached := error(frames)) <= goal:
                 break
         tolerance = 0.02 if precision.dtype == torch.float32 else 0.1

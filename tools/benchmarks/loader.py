@@ -1,4 +1,4 @@
-"""Training clips with and without the frame cache, against MMAction2's TSM pipeline on the same videos."""
+"""Training clips with and without the frame cache, against MMAction2's TSM pipeline."""
 
 import time
 from argparse import Namespace

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from mmcil.errors import UserError
-from mmcil.models.encoders.files import XCLIP, EncoderFiles
+from mmcil.models.encoders.files import XCLIP, EncoderFiles, embedded_in
 
 
 def embed_encoders(model: nn.Module, extractors: Mapping[str, Any], run: Path) -> None:
@@ -16,7 +16,8 @@ def embed_encoders(model: nn.Module, extractors: Mapping[str, Any], run: Path) -
     found = [one for one in held if isinstance(one, EncoderFiles)]
     for config in filter(None, extractors.values()):
         if str(config['type']).endswith('EncoderExtractor'):
-            found.append(EncoderFiles.find(config.get('source', XCLIP), config.get('revision')))
+            with embedded_in(run):
+                found.append(EncoderFiles.find(config.get('source', XCLIP), config.get('revision')))
     if not found:
         raise UserError(
             '`embed_encoders` is for a VideoTextEncoder or an EncoderExtractor, '

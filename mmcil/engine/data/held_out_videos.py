@@ -63,7 +63,7 @@ class HeldOut:
         own = self.own_tasks(tasks)
         for task in own:
             self._own.require_known(task.own_classes)
-            if not self._listed(task) and not set(task.own_classes) <= set(self._own.named):
+            if not self.listed(task) and not set(task.own_classes) <= set(self._own.named):
                 warn(
                     f'task {task.index} ({some(task.own_classes, 3)}) is not scored: '
                     f'{self._own.name} lists no video of it.'
@@ -76,7 +76,7 @@ class HeldOut:
                 lack = f'is not scored: {str(source).split(". ")[0].rstrip(".")}'
             elif not (left := len(self._of(task))):
                 lack = f'is not scored: its videos of {source.name} are gone or have changed'
-            elif left < (listed := len(self._remembered(task) or self._listed(task))):
+            elif left < (listed := len(self._remembered(task) or self.listed(task))):
                 lack = (
                     f'is scored on the {left:,} videos that are left of {listed:,} in {source.name}'
                 )
@@ -110,7 +110,7 @@ class HeldOut:
         """A checkpoint's ``held_out``. Videos that are gone stay in it, as they may come back."""
 
         def measure(task: Task) -> dict[str, int]:
-            return {sample.key: sample.source_size() for sample in self._listed(task)}
+            return {sample.key: sample.source_size() for sample in self.listed(task)}
 
         return on_main_rank(
             lambda: [
@@ -156,13 +156,13 @@ class HeldOut:
     def _remembered(self, task: Task) -> dict[str, int]:
         return self._known[task.index] if self._is_known(task) else {}
 
-    def _listed(self, task: Task) -> list[Sample]:
+    def listed(self, task: Task) -> list[Sample]:
         if isinstance(source := self._source(task), UserError):
             return []
         return source.samples(task.own_classes, task.seen_classes)
 
     def _of(self, task: Task) -> list[Sample]:
-        source, samples, sizes = self._source(task), self._listed(task), self._remembered(task)
+        source, samples, sizes = self._source(task), self.listed(task), self._remembered(task)
         if source is self._own or not samples:
             return samples
 

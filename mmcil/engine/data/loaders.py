@@ -34,8 +34,8 @@ class Loaders:
         if sampler and not str(sampler['type']).endswith('DefaultSampler'):
             raise ValueError('mmcil orders the samples itself, and takes no other `sampler`.')
         self.batch_size: int = options.pop('batch_size', 1)
-        self._repeats: int = options.pop('repeats', 1)
-        require_count('repeats', self._repeats)
+        self.repeats: int = options.pop('repeats', 1)
+        require_count('repeats', self.repeats)
         self.num_workers: int = options.pop('num_workers', 0)
         require_count('batch_size', self.batch_size)
         require_count('num_workers', self.num_workers, minimum=0)
@@ -48,7 +48,7 @@ class Loaders:
 
     def for_training(self, samples: Sequence[Sample]) -> DataLoader:
         """Give its sampler the epoch's ``key`` before each pass."""
-        sampler = EpochSampler(samples, self._repeats)
+        sampler = EpochSampler(samples, self.repeats)
         return self._build(
             samples,
             sampler,

@@ -108,6 +108,13 @@ class FrameCondenser(Condenser):
             return None
         return self.fitting.batch_size * (1 if self.fitting.target_error is None else _QUEUE)
 
+    def forward_passes(self) -> float:
+        steps = self.fitting.iters * bool(self.prompt) + min(
+            self.fitting.iters, self.fitting.mix_iters
+        )
+        # Forward and back to the pixels, of which a still frame saves about a quarter.
+        return 1 + 1.5 * steps
+
     def frames_stored(self, source_frames: int, clip_length: int) -> int:
         if source_frames % self.time_steps or self.time_steps > clip_length:
             raise ValueError(

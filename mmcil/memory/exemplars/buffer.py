@@ -33,7 +33,7 @@ from mmcil.registry import EXEMPLAR_SAMPLERS, MEMORY_BUFFERS, build_part
 from mmcil.runtime.atomic import atomic_file
 from mmcil.runtime.preview_files import remove_previews
 from mmcil.runtime.ranks import my_share, on_main_rank
-from mmcil.structures import Part, Removal, Sample, TaskContext
+from mmcil.structures import Part, Removal, Sample, Task, TaskContext
 
 FORMAT_VERSION = 2
 
@@ -99,6 +99,13 @@ class ExemplarBuffer(MemoryBuffer):
     def require_room(self, classes: int) -> None:
         self.budget.share(classes)
         self._planned_classes = classes
+
+    def workload(self, task: Task, videos: int) -> tuple[float, float]:
+        per_class = videos / max(len(task.own_classes), 1)
+        kept = min(self.budget.share(len(task.seen_classes)).exemplars, per_class)
+        condensing = 0 if self.condenser is None else self.condenser.forward_passes()
+        made, held = kept * len(task.own_classes), kept * len(task.seen_classes)
+        return kept * len(task.old_classes), videos + made * condensing + held
 
     def begin_task(self, context: TaskContext) -> None:
         if not hasattr(context.model, 'cls_head'):

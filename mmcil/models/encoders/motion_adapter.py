@@ -30,7 +30,9 @@ class MotionAdapter(nn.Module):
         self, width: int, patches: int, frames: int, blocks: Sequence[int] = (1, 3, 6, 9)
     ) -> None:
         require_count('num_segments', frames, minimum=3)
-        for block in blocks or [None]:
+        if not blocks:
+            raise ValueError('`blocks` must name at least one block.')
+        for block in blocks:
             require_count('blocks', block)
         super().__init__()
         self.blocks = sorted(set(blocks))
