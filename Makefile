@@ -1,12 +1,9 @@
 PYTHON ?= python3
 # The build of PyTorch: cpu, a CUDA build such as cu126, or pypi for the default one.
-TORCH ?= $(if $(wildcard /dev/nvidia[0-9]*),pypi,cpu-if-reachable)
+TORCH = $(if $(wildcard /dev/nvidia[0-9]* /dev/dxg),pypi,cpu-if-reachable)
 BUILDS := https://download.pytorch.org/whl
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
-# Asked first, since pip would go on to its other indexes, and may take torch and torchvision from two builds.
-reachable = $(BIN)/python -c 'from urllib.request import urlopen; urlopen("$(BUILDS)/$(1)/", timeout=10)' 2>/dev/null
-install_build = $(INSTALL) --index-url $(BUILDS)/$(1) torch torchvision
 
 .PHONY: install demo test test-all lint docs
 
@@ -37,12 +34,15 @@ docs: .venv/installed-tests
 		"mmcil needs Python 3.10 to 3.12. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	@echo 'Installing into .venv, which takes a few minutes.'
+# Where the site cannot be reached, pip goes on to its other indexes, and may mix two builds.
 ifeq ($(TORCH),cpu-if-reachable)
-	@if $(call reachable,cpu); then $(call install_build,cpu); else \
-		echo "PyTorch's CPU build cannot be reached, so this takes the default one, of several GB."; fi
+	@if $(BIN)/python -c 'from urllib.request import urlopen; urlopen("$(BUILDS)/cpu/", timeout=10)' 2>/dev/null; \
+		then $(INSTALL) --index-url $(BUILDS)/cpu torch torchvision; \
+		else echo "PyTorch's CPU build cannot be reached, so this takes the default one, of several GB."; fi
 else ifneq ($(TORCH),pypi)
-	@$(call reachable,$(TORCH)) || { echo '$(BUILDS)/$(TORCH) cannot be reached. Try TORCH=pypi.'; exit 1; }
-	$(call install_build,$(TORCH))
+	$(INSTALL) --index-url $(BUILDS)/$(TORCH) torch torchvision
+	@$(BIN)/python -m pip freeze | grep -c '^torch\(vision\)\?==.*+$(TORCH)$$' | grep -qx 2 || \
+		{ echo 'pip found no $(TORCH) build at $(BUILDS). Delete .venv, and check the network.'; exit 1; }
 endif
 	$(INSTALL) -r requirements/runtime.txt -r requirements/openmmlab-deps.txt
 	$(INSTALL) --no-deps -r requirements/openmmlab.txt -e .

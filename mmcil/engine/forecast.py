@@ -1,6 +1,7 @@
 """How long the rest of a run will take, from its speed so far."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from statistics import median
 from time import perf_counter
@@ -29,13 +30,18 @@ class Forecast:
     """At first, a pass takes as long in every phase as in training. Then each is timed itself.
 
     Args:
-        work: By the index of each task that is still to come.
+        plan: Gives the work of each task that is still to come, by its index. It is asked once
+            a task has begun, when a memory knows how large an exemplar is.
     """
 
-    def __init__(self, work: Mapping[int, Work]) -> None:
-        self._work = dict(work)
+    def __init__(self, plan: Callable[[], Mapping[int, Work]]) -> None:
+        self._plan = plan
         self._rates: dict[str, float] = {}
         self._step_ends: list[float] = []
+
+    @cached_property
+    def _work(self) -> dict[int, Work]:
+        return dict(self._plan())
 
     def end_step(self, passes: float) -> None:
         """After a training step that made so many passes, on all ranks together."""

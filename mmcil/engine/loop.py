@@ -112,7 +112,9 @@ class TaskIncrementalLoop(EpochLoop):
 
     def run(self) -> BaseModel:
         self._start()
-        self._forecast = Forecast({task.index: self._work(task) for task in self.remaining_tasks})
+        self._forecast = Forecast(
+            lambda: {one.index: self._work(one) for one in self.remaining_tasks}
+        )
         self.runner.call_hook('before_train')
         for task in self.remaining_tasks:
             self._clock = Stopwatch()

@@ -1,3 +1,5 @@
+import pytest
+
 from mmcil.engine import forecast
 from mmcil.engine.forecast import Forecast
 from tests.support.runs import train_tiny
@@ -8,7 +10,7 @@ WORK = dict(train=600, consolidate=10, remember=1200, balance=10, evaluate=60)
 def test_training_speed_stands_for_every_phase_until_that_has_been_timed(monkeypatch, capsys):
     # One step is slow, as the first ones and those that end an epoch are.
     monkeypatch.setattr(forecast, 'perf_counter', iter([0, *range(500, 540, 4)]).__next__)
-    expected = Forecast({0: WORK, 1: WORK})
+    expected = Forecast(lambda: {0: WORK, 1: WORK})
     for _ in range(30):
         expected.end_step(passes=8)
     expected.end_task(0, dict(train=300, consolidate=30, remember=60, evaluate=6))
@@ -22,14 +24,19 @@ def test_training_speed_stands_for_every_phase_until_that_has_been_timed(monkeyp
 
 
 def test_nothing_is_said_while_the_speed_of_training_is_unknown(capsys):
-    Forecast({0: dict(WORK, train=0), 1: WORK}).end_task(0, dict(remember=600))
+    Forecast(lambda: {0: dict(WORK, train=0), 1: WORK}).end_task(0, dict(remember=600))
     assert not capsys.readouterr().out
 
 
-def test_a_run_counts_the_passes_that_its_training_will_make(data_root, tmp_path, monkeypatch):
+@pytest.mark.parametrize('budget', [{}, dict(per_class=None, per_class_bytes=3072)])
+def test_a_run_counts_the_passes_that_its_training_will_make(
+    budget, data_root, tmp_path, monkeypatch
+):
     planned, made = [], []
-    monkeypatch.setattr(Forecast, '__init__', lambda self, work: planned.extend(work.values()))
     monkeypatch.setattr(Forecast, 'end_step', lambda self, passes: made.append(passes))
-    monkeypatch.setattr(Forecast, 'end_task', lambda *arguments: None)
-    train_tiny(data_root, tmp_path, {'train_dataloader.batch_size': 1, 'scenario.max_tasks': 2})
+    monkeypatch.setattr(
+        Forecast, 'end_task', lambda self, task, _: planned.append(self._work[task])
+    )
+    options = {'train_dataloader.batch_size': 1, 'scenario.max_tasks': 2, 'memory': budget}
+    train_tiny(data_root, tmp_path, options)
     assert sum(work['train'] for work in planned) == sum(made)

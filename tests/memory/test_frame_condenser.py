@@ -360,3 +360,17 @@ def test_more_clips_in_a_batch_bring_no_more_operations_to_a_step():
         return counting.count
 
     assert operations(8, 2) - operations(8, 1) == operations(2, 2) - operations(2, 1) > 0
+
+
+def test_in_float16_a_clip_that_overflows_costs_the_others_no_step():
+    class Half(Brightness):
+        precision = Precision('cpu', torch.float16)
+
+        def features(self, clips, length=None):
+            return super().features(clips.half()).float()
+
+    clips, labels = torch.tensor([[1.0, 5], [0, 255]]).reshape(2, 2, 1, 1, 1), torch.tensor([1, 1])
+    condenser = FrameCondenser(iters=3, weight_lr=0.5, prompt_lr=0.02, gamma=50)
+    alone, together = (condense(condenser, clips[:n], labels[:n], Half()) for n in (1, 2))
+    assert alone[0].item() == together[0].item() != 3
+    assert together.isfinite().all()

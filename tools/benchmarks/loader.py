@@ -17,6 +17,7 @@ from mmengine.dataset import Compose
 
 from mmcil.config_files import load_config
 from mmcil.datasets.video.frame_cache import FrameCache
+from mmcil.datasets.video.reader_choice import apply_reader
 from mmcil.engine.data.loaders import Loaders
 from mmcil.structures import Sample
 
@@ -47,6 +48,7 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
     cv2.setNumThreads(0)
     torch.set_num_threads(1)
     cfg = load_config('framemaker/tsm_r34_ucf101_fast')
+    apply_reader(cfg)
     cfg.data_root = str(args.data_root or inputs.generated_root(scratch))
     samples = inputs.pick(inputs.training_samples(cfg, 'train'), args.clips)
     videos = [sample.info['filename'] for sample in samples]

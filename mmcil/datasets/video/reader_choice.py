@@ -19,8 +19,13 @@ def apply_reader(cfg: Config) -> None:
     if (reader := cfg.get('video_reader')) is None:
         return
     with config_key('video_reader'):
-        require_choice('video_reader', reader, *_STEPS)
+        require_choice('video_reader', reader, *_STEPS, 'auto')
         places = list(_pipelines(cfg))
+        if reader == 'auto':
+            for holder, key in places:
+                if not any(map(_asks_for_decord, holder[key])):
+                    holder[key] = with_reader(holder[key], 'pyav')
+            return
         for holder, key in places:
             holder[key] = with_reader(holder[key], reader)
         opening = _name(_STEPS[reader][0])
@@ -31,7 +36,7 @@ def apply_reader(cfg: Config) -> None:
 def require_pyav(cfg: Config) -> None:
     """For the commands that have no other reader."""
     with config_key('video_reader'):
-        require_choice('video_reader', cfg.get('video_reader') or 'pyav', 'pyav')
+        require_choice('video_reader', cfg.get('video_reader') or 'pyav', 'pyav', 'auto')
 
 
 def with_reader(steps: Sequence[Any], reader: str) -> list[Any]:
@@ -40,6 +45,12 @@ def with_reader(steps: Sequence[Any], reader: str) -> list[Any]:
     opening, *decoding = map(_name, _STEPS[other])
     swaps = {opening: _STEPS[reader][0], **dict.fromkeys(decoding, _STEPS[reader][1])}
     return [dict(type=swaps[name]) if (name := _name_of(one)) in swaps else one for one in steps]
+
+
+def _asks_for_decord(step: Any) -> bool:
+    """Whether it is MMAction2's own way to decode, or has arguments that PyAV would drop."""
+    name = _name_of(step)
+    return name == 'DecordDecode' or (name == 'DecordInit' and len(step) > 1)
 
 
 def _pipelines(holder: Any) -> Iterator[tuple[Any, str]]:

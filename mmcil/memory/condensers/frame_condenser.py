@@ -14,8 +14,8 @@ from mmcil.memory.condensers.optimizer import DraftFitting
 from mmcil.registry import CONDENSERS
 from mmcil.runtime.ranks import gather
 
-# Batches in one call, so that a finished clip's place can be refilled.
-_QUEUE = 8
+# Under Adam, a call gets up to so many clips, so that a finished one's place can be refilled.
+_QUEUE = 64
 # The rate that suits a short schedule, where `prompt_lr` is 'auto' and Adam must be used.
 _QUICK_RATE = 0.02
 
@@ -35,8 +35,9 @@ class FrameCondenser(Condenser):
         iters: Steps for each clip, at most.
         weight_lr: Rate of the mixing weights.
         prompt_lr: Adam's rate for the prompt, which lives in the model's normalised input space.
-            With ``'auto'``, the mix first learns alone, and then L-BFGS fits the prompt in about
-            half of Adam's steps. Prompts that clips share stay with Adam, at a rate of 0.02.
+            With ``'auto'``, the mix first learns alone for ``mix_iters`` steps, and then L-BFGS
+            fits the prompt for ``iters`` more. It needs about half as many as Adam. Prompts that
+            clips share stay with Adam, at a rate of 0.02.
         alpha: Eq. 7's factor on the feature error of the mix.
         beta: Its factor on the cross-entropy of the mix.
         gamma: Its factor on the feature error of the mix with the prompt.
@@ -45,7 +46,7 @@ class FrameCondenser(Condenser):
             and 8 on a CPU. It is halved until it fits in the GPU's memory, and changes the result
             only by rounding.
         momentum: Adam's first beta.
-        lr_decay: ``'cosine'`` takes both rates towards 0 over ``iters``. None keeps them.
+        lr_decay: ``'cosine'`` takes Adam's rates towards 0 over ``iters``. None keeps them.
         mix_iters: After so many steps the mix is fixed, and the pass without the prompt ends.
             It has no effect where there is no prompt.
         target_error: A clip stops early once its relative feature error, as stored, is this low.
@@ -106,7 +107,8 @@ class FrameCondenser(Condenser):
     def clips_per_call(self) -> int | None:
         if self._learns_shared_prompts:
             return None
-        return self.fitting.batch_size * (1 if self.fitting.target_error is None else _QUEUE)
+        refills = self.fitting.target_error is not None and not self.fitting.by_lbfgs
+        return max(self.fitting.batch_size, _QUEUE if refills else 0)
 
     def forward_passes(self) -> float:
         steps = self.fitting.iters * bool(self.prompt) + min(

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from mmcil.memory.condensers.row_scaler import RowScaler
+
 _HISTORY = 8
 # A ReLU network's gradient jumps between two points, which makes the loss seem more curved
 # than it is. Twice the usual first guess of the step took a third off the error.
@@ -33,20 +35,17 @@ class Lbfgs:
     def __init__(self, start: Tensor, dtype: torch.dtype) -> None:
         self.point, self.best = start.clone(), torch.full_like(start, torch.nan)
         self._lowest = torch.full_like(start[:, :1], torch.inf)
-        self._scale = torch.full_like(self._lowest, 256 if dtype == torch.float16 else 1)
+        self._scaler = RowScaler(len(start), dtype, start.device)
         self._last: list[Tensor] = []  # The point before, and its gradient.
         self._history = deque[list[Tensor]](maxlen=_HISTORY)
 
     def step(self, losses: Tensor, gradient_of: Callable[[Tensor], Tensor]) -> None:
         """Move on from ``point``, which has these ``[N]`` losses."""
-        gradient = gradient_of((losses[:, None] * self._scale).sum()) / self._scale
-        # A row that overflowed stays where it is, and tries again at a lower scale.
-        is_finite = gradient.isfinite().all(dim=1, keepdim=True)
-        gradient = gradient.where(is_finite, 0)
-        self._scale = self._scale.where(is_finite, self._scale / 4)
+        gradient = gradient_of(self._scaler.total(losses))
+        self._scaler.unscale(gradient)
         self.note(losses)
         if self._last:
-            self._remember(self.point - self._last[0], gradient - self._last[1], is_finite)
+            self._remember(gradient)
         direction = self._direction(gradient)
         furthest = 2 * losses.detach()[:, None] / _dot(direction, gradient).clamp_min(_TINY)
         size = furthest.minimum(self._full_step()).nan_to_num(0, 0)
@@ -62,16 +61,19 @@ class Lbfgs:
     def keep(self, rows: list[int]) -> None:
         """Go on with these rows alone."""
         self.point, self.best = self.point[rows], self.best[rows]
-        self._lowest, self._scale = self._lowest[rows], self._scale[rows]
+        self._lowest = self._lowest[rows]
+        self._scaler.keep(rows)
         for tensors in (self._last, *self._history):
             tensors[:] = [one[rows] for one in tensors]
 
-    def _remember(self, move: Tensor, change: Tensor, is_finite: Tensor) -> None:
+    def _remember(self, gradient: Tensor) -> None:
+        move, change = self.point - self._last[0], gradient - self._last[1]
         lacking = (-_DAMPING * _dot(move, self._last[1]) - _dot(move, change)).clamp_min(0)
         change = change + lacking / _dot(move, move).clamp_min(_TINY) * move
         curvature = _dot(move, change)
-        # A weight of 0 makes a step count for nothing.
-        weight = curvature.reciprocal().where(is_finite & (curvature > _TINY), 0)
+        # A weight of 0 makes a step count for nothing, as one must whose gradient overflowed.
+        is_telling = (curvature > _TINY) & gradient.any(dim=1, keepdim=True)
+        weight = curvature.reciprocal().where(is_telling, 0)
         self._history.append([move, change, weight])
 
     def _direction(self, gradient: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from mmcil.memory.condensers.draft import FrameDraft
 from mmcil.memory.condensers.frozen_recognizer import FrozenRecognizer
 from mmcil.memory.condensers.lbfgs import Lbfgs
 from mmcil.memory.condensers.loss import CondensingLoss
+from mmcil.memory.condensers.row_scaler import RowScaler
 from mmcil.memory.fidelity import as_stored, feature_errors
 from mmcil.runtime.console import advance, track
 from mmcil.runtime.ranks import sum_over_ranks
@@ -69,7 +70,9 @@ class DraftFitting:
             joined, progress = FrameDraft.joined(batch), 1 / (len(drafts) * max(end, 1))
             if by_lbfgs:
                 self._fit_mix_alone(joined, model)
-                self._fit_by_lbfgs(joined, batch, model, progress)
+                # On copies, so that a batch that runs out of memory can start again.
+                self._fit_by_lbfgs(joined, copies := list(map(replace, batch)), model, progress)
+                FrameDraft.joined(copies).hand_back(batch)
             else:
                 self._fit_by_adam(joined, model, end, len(batch) * progress)
                 if learns_prompt and end:
@@ -107,11 +110,19 @@ class DraftFitting:
     def _fit_by_adam(
         self, draft: FrameDraft, model: FrozenRecognizer, steps: int, progress: float
     ) -> None:
-        scaler, adam = model.precision.grad_scaler(), _Adam(self, [draft], [draft.prompt])
+        adam = _Adam(self, [draft], [draft.prompt])
+        scaler = RowScaler(draft.label.numel(), model.precision.dtype, draft.prompt.device)
         for _ in range(steps):
-            scaler.scale(self._noted_loss([draft], model)).backward()
-            adam.step(scaler)
-            scaler.update()
+            of_mixes, of_frames = self.loss.terms([draft], model)
+            if self.loss.reads_prompt:
+                draft.note(of_frames)
+            torch.autograd.backward(
+                [scaler.total(one) for one in (of_mixes, of_frames) if len(one)]
+            )
+            scaler.unscale(
+                *(one.grad for one in (draft.weights, draft.prompt) if one.grad is not None)
+            )
+            adam.step()
             advance(progress)
 
     def _fit_mix_alone(self, draft: FrameDraft, model: FrozenRecognizer) -> None:
@@ -173,7 +184,7 @@ class DraftFitting:
                     scaler.update()
                     advance(len(busy) / (len(drafts) * end))
             batch = [adam for adam in batch if adam.steps < end]
-            rows = self._short_of_target([adam.drafts[0] for adam in batch], model) if batch else []
+            rows = self._short_of_target([adam.drafts[0] for adam in batch], model)
             batch = [batch[row] for row in rows]
         if learns_prompt and end:
             self.batching.run(partial(self._note_last_step, model=model), drafts, undo=list)
@@ -206,9 +217,16 @@ class DraftFitting:
     @torch.no_grad()
     def _short_of_target(self, drafts: Sequence[FrameDraft], model: FrozenRecognizer) -> list[int]:
         """The places of those whose frames, as stored, miss ``target_error``."""
-        stored = torch.stack([as_stored(draft.frame(), draft.codec) for draft in drafts])
-        features = model.features(stored, length=drafts[0].length)
-        errors = feature_errors(features, torch.stack([draft.target for draft in drafts])).tolist()
+        errors: list[float] = []
+
+        def measure(some: Sequence[FrameDraft]) -> None:
+            stored = torch.stack([as_stored(draft.frame(), draft.codec) for draft in some])
+            features = model.features(stored, length=some[0].length)
+            errors.extend(
+                feature_errors(features, torch.stack([one.target for one in some])).tolist()
+            )
+
+        self.batching.run(measure, drafts, undo=errors.clear)
         return [row for row, error in enumerate(errors) if error > self.target_error]
 
 
@@ -226,12 +244,15 @@ class _Adam:
         self._optimizer = torch.optim.Adam(groups, betas=(fitting.momentum, 0.999), fused=True)
         self._open_or_fix_mix()
 
-    def step(self, scaler: torch.amp.GradScaler) -> None:
+    def step(self, scaler: torch.amp.GradScaler | None = None) -> None:
         fitting = self._fitting
         share = (1 + math.cos(math.pi * self.steps / fitting.iters)) / 2 if fitting.lr_decay else 1
         weights, prompts = self._optimizer.param_groups
         weights['lr'], prompts['lr'] = share * fitting.weight_lr, share * fitting.prompt_lr
-        scaler.step(self._optimizer)
+        if scaler is None:
+            self._optimizer.step()
+        else:
+            scaler.step(self._optimizer)
         self.clear()
         for draft in self.drafts:
             draft.trim_prompt()

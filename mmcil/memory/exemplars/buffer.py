@@ -85,6 +85,7 @@ class ExemplarBuffer(MemoryBuffer):
         self._records: list[Record] = []
         self._tensors = ExemplarTensors()
         self._planned_classes = 0
+        self._exemplar_size = 1  # A guess, from when the task began.
         self._videos_seen = Counter[int]()  # By label.
         self._features = torch.empty(0)  # Of the records, under the model of the latest task.
         self._statistics: dict[str, float] = {}
@@ -102,7 +103,8 @@ class ExemplarBuffer(MemoryBuffer):
 
     def workload(self, task: Task, videos: int) -> tuple[float, float]:
         per_class = videos / max(len(task.own_classes), 1)
-        kept = min(self.budget.share(len(task.seen_classes)).exemplars, per_class)
+        share = self.budget.share(len(task.seen_classes))
+        kept = min(share.exemplars, share.size / self._exemplar_size, per_class)
         condensing = 0 if self.condenser is None else self.condenser.forward_passes()
         made, held = kept * len(task.own_classes), kept * len(task.seen_classes)
         return kept * len(task.old_classes), videos + made * condensing + held
@@ -210,6 +212,7 @@ class ExemplarBuffer(MemoryBuffer):
         """Each class's best exemplar must fit until the last task. ``clip`` stands for new ones."""
         sizes = {record.label: record.total_size for record in reversed(self._records)}
         guess = len(self.recipe.codec.encode(clip[: self.recipe.frames_stored(len(clip))]))
+        self._exemplar_size = guess
         self.budget.require_fit(max([guess, *sizes.values()]), self._classes_at_end(context))
 
     def _classes_at_end(self, context: TaskContext) -> int:
