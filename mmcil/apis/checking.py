@@ -79,7 +79,7 @@ def _decoding_faults(folder: Path, names: Sequence[str], workers: int) -> list[s
     found = {one.path: one for one in track(probe(videos, workers), len(videos), 'decoding')}
     if odd := [name for name in names if not found[folder / name].suits_decord]:
         show(
-            f'{len(odd):,} sound video(s) need `video_reader=pyav`, which the starter configs '
+            f'{len(odd):,} intact video(s) need `video_reader=pyav`, which the starter configs '
             f'have, since decord would misread them: {some(odd)}.'
         )
     return [fault for path in videos if (fault := found[path].fault)]

@@ -97,7 +97,7 @@ def forget(
     is_exact = not has_trained and (method.memory is None or method.memory.leaves_no_trace)
     show(f'Wrote {new_run}, without {some(gone or [one.path for one in named])}.')
     if is_exact:
-        show('It equals a run that never saw them.')
+        show('It equals a run that never saw what was removed.')
     else:
         holder = "The model's weights" if has_trained else 'The head, and the sums that give it,'
         show(f'{holder} may still hold traces of them. Only training anew removes those.')

@@ -166,9 +166,10 @@ class Predictor:
             raise UserError("Only a recognizer's head can reject a video.")
         if not self.model.is_calibrated:
             raise UserError(
-                'This model is not calibrated, so it cannot tell an unknown video. A closed-form '
-                'head needs 10 videos in all, and two of a class. Another head needs validation '
-                "videos, and `extra_parts.calibration.type='mmcil.Calibrator'` when it is trained."
+                'This model is not calibrated, so it cannot tell an unknown video. The default '
+                'starter needs 10 training videos, with two of one class: add some with `mmcil '
+                'extend`. A model that trains its head needs validation videos, and the option '
+                '`extra_parts.calibration.type=mmcil.Calibrator` during training.'
             )
 
 

@@ -213,6 +213,8 @@ class TaskIncrementalLoop(EpochLoop):
             f'\nTask {task.index} (the last is {len(self.tasks) - 1}): '
             f'{len(context.train_samples):,} samples of {some(task.own_classes)}'
         )
+        if self.origin.base and task.index == 0:
+            announce('Its weights are taken from --base-from, so it is not trained again.')
         with self._clock('train'):
             self.objective = Objective(self.model, self.method.distillers, task, context.precision)
             for key, part in {**self.method.growing, **self.method.parts}.items():

@@ -40,7 +40,7 @@ def caption_catalog(
     if not shares.resplit and None not in splits and {'train', 'test'} <= splits:
         stated = {path: entry.split for path, entry in by_path.items()}
     elif not shares.resplit:
-        notes.append('The annotations do not part training from test clips, so that was drawn.')
+        notes.append('The annotations have no test split, so a random one was drawn.')
     copies = [] if folder is None else find_copies(folder.path, paths)
     sources = joined_sources({path: entry.source for path, entry in by_path.items()}, copies)
     split = shares.split(videos, stated, sources, _DEFAULT_VAL_FRACTION)
