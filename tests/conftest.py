@@ -35,6 +35,15 @@ init_default_scope('mmaction')
 gc.freeze()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in items:
+        if item.get_closest_marker('first_case_quick') and item.function in seen:
+            item.add_marker(pytest.mark.slow)
+        seen.add(item.function)
+
+
 @pytest.fixture(scope='session')
 def videos(tmp_path_factory):
     """Six class folders of six videos each."""

@@ -98,6 +98,7 @@ def test_a_stopped_extension_resumes(first, roots, in_one_run, tmp_path, capsys)
     assert 'Resuming after epoch 1' in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_old_tasks_are_scored_as_far_as_their_videos_exist(videos, roots, tmp_path, capsys):
     old = root_of(videos, TASKS[0], tmp_path / 'old')
     train_tiny(old, tmp_path / 'first', ONE_TASK)
@@ -210,6 +211,7 @@ def test_a_checkpoint_whose_memory_was_thinned_since_says_so(data_root, roots, t
         extend(tmp_path / 'run/task_0.pth', data_root=roots[2], work_dir=tmp_path / 'new')
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('method', ['framemaker', 'icarl', 'ucir', 'podnet', 'tcd', 'lwm'])
 def test_a_task_may_bring_no_new_class(method, roots, more_of_a_known_class, tmp_path):
     cfg, theirs = tiny_config(ONE_TASK), load_config(f'{method}/tsm_r18_jhmdb')
@@ -228,6 +230,7 @@ def test_a_task_may_bring_no_new_class(method, roots, more_of_a_known_class, tmp
     assert (tmp_path / 'second/report.html').exists()
 
 
+@pytest.mark.slow
 def test_data_that_comes_again_is_held_and_scored_once(first, roots, tmp_path, capsys):
     extend(first, data_root=roots[0], work_dir=tmp_path / 'run')
     keys = [one['key'] for one in checkpoint(tmp_path / 'run', 1)['parts']['memory']['records']]

@@ -30,6 +30,7 @@ def classes_of(run):
     return [name for step in results(run)['steps'] for name in step['classes']]
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('places', [[1], [2, 3]], ids=['a class', 'a whole task'])
 def test_forgetting_classes_equals_never_having_learned(places, encoder, videos, tmp_path):
     classes = sorted(path.name for path in videos.iterdir())

@@ -7,6 +7,7 @@ from tests.support.plugins import Stopped
 from tests.support.runs import TINY, assert_same_run, hook, results, tiny_config
 
 
+@pytest.mark.slow
 def test_a_sweep_shares_base_tasks_resumes_and_prints_the_table(
     data_root, finished_run, tmp_path, capsys
 ):

@@ -17,6 +17,7 @@ from tests.support.runs import (
 NO_MEMORY = {'memory': None, 'distillers': None}
 
 
+@pytest.mark.slow
 def test_another_methods_base_task_gives_the_unbroken_run(data_root, finished_run, tmp_path):
     train_tiny(data_root, tmp_path / 'base', {**NO_MEMORY, 'scenario.max_tasks': 1})
     train_tiny(data_root, tmp_path / 'run', hook('Watch'), base_from=tmp_path / 'base/task_0.pth')

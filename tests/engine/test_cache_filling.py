@@ -11,6 +11,7 @@ from tests.support.plugins import Stopped
 from tests.support.runs import assert_same_run, files, hook, train_tiny
 
 
+@pytest.mark.slow
 def test_a_run_states_the_size_first_and_resumes_exactly_without_the_cache(
     data_root, tmp_path, capsys
 ):

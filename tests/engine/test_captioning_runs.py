@@ -102,6 +102,7 @@ def test_fgss_protects_a_recognizer(data_root, tmp_path, monkeypatch):
     assert_only_free_weights_moved(tmp_path, 1, masks[1])
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize(('kind', 'weight'), [('EWC', 10_000), ('LwF', 5)])
 def test_ewc_and_lwf_hold_a_recognizer_nearer_its_past(data_root, tmp_path, kind, weight):
     def last_distance(weight):
@@ -120,6 +121,7 @@ def test_ewc_and_lwf_hold_a_recognizer_nearer_its_past(data_root, tmp_path, kind
     assert 0 < last_distance(weight) < 0.7 * last_distance(0.001)
 
 
+@pytest.mark.first_case_quick
 # Each task has 9 samples, and so 2 iterations in each of its 2 epochs.
 @pytest.mark.parametrize('iteration', [2, 4, 7, 10])
 def test_a_run_stopped_in_training_resumes_bit_for_bit(
@@ -131,6 +133,7 @@ def test_a_run_stopped_in_training_resumes_bit_for_bit(
     assert_same_run(tmp_path, captioning_run)
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize(
     'method',
     [

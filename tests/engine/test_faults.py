@@ -27,7 +27,7 @@ COMMON = dict(
 PHASES = dict(
     framemaker=dict(
         COMMON,
-        condensing=dict(target='mmcil.memory.condensers.optimizer._Adam.step', number=11),
+        condensing=dict(target='mmcil.memory.condensers.optimizer._Adam.step', number=6),
         storing=dict(target='mmcil.memory.exemplars.shards.ShardWriter.write', number=2),
     ),
     mcf_vc=dict(COMMON, fisher=dict(target='mmcil.models.fisher.can_batch', number=2)),
@@ -65,6 +65,7 @@ def unbroken(attempt, tmp_path_factory):
     return run
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('ranks', [1, 2])
 @pytest.mark.parametrize(('method', 'phase'), [(m, one) for m in PHASES for one in PHASES[m]])
 def test_a_killed_run_resumes_bit_for_bit(attempt, unbroken, method, phase, ranks, tmp_path):
@@ -77,6 +78,7 @@ def test_a_killed_run_resumes_bit_for_bit(attempt, unbroken, method, phase, rank
     assert not [*tmp_path.rglob('*.partial'), *tmp_path.glob('pending')]
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('ranks', [1, 2])
 @pytest.mark.parametrize('method', PHASES)
 def test_sigterm_saves_within_an_epoch_and_no_iteration_is_lost(
@@ -95,6 +97,7 @@ def test_sigterm_saves_within_an_epoch_and_no_iteration_is_lost(
     assert checkpoint(tmp_path, 1)['iter'] == checkpoint(whole, 1)['iter']
 
 
+@pytest.mark.slow
 def test_a_terminated_epoch_goes_on_with_another_number_of_ranks(attempt, tmp_path):
     one_by_one = 'train_dataloader.batch_size=1'
     attempt('framemaker', 2, tmp_path, one_by_one, target=ITERATION, number=1, name='SIGTERM')
@@ -103,6 +106,7 @@ def test_a_terminated_epoch_goes_on_with_another_number_of_ranks(attempt, tmp_pa
     assert checkpoint(tmp_path, 0)['iter'] == 1 + 4 + 6
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize(
     ('ranks', 'file'), [(1, 'task_1.pth'), (2, 'task_1_rank_1.bin'), (1, 'scalars')]
 )

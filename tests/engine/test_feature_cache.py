@@ -61,6 +61,7 @@ def test_a_resumed_run_is_exact(data_root, tmp_path):
     assert_same_run(tmp_path / 'broken', tmp_path / 'whole')
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize(
     'options',
     [

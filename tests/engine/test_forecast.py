@@ -28,6 +28,7 @@ def test_nothing_is_said_while_the_speed_of_training_is_unknown(capsys):
     assert not capsys.readouterr().out
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('budget', [{}, dict(per_class=None, per_class_bytes=3072)])
 def test_a_run_counts_the_passes_that_its_training_will_make(
     budget, data_root, tmp_path, monkeypatch

@@ -111,6 +111,7 @@ def test_workers_and_the_order_of_lines_change_nothing(own_root, finished_run):
     assert_same_run(own_root / 'run', finished_run)
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize(
     ('options', 'flags'), [({}, dict(seed=1)), ({'distillers.pod': None}, {})], ids=['seed', 'pod']
 )

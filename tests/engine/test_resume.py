@@ -33,6 +33,7 @@ def copied_run(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / 'copy')
 
 
+@pytest.mark.first_case_quick
 # The tasks have 2, 3 and 4 iterations in each of their two epochs.
 @pytest.mark.parametrize('iteration', [0, 3, 5, 8, 15])
 def test_a_run_stopped_in_training_resumes_bit_for_bit(
@@ -45,6 +46,7 @@ def test_a_run_stopped_in_training_resumes_bit_for_bit(
     assert (checkpoint(tmp_path, 2)['epoch'], checkpoint(tmp_path, 2)['iter']) == (6, 18)
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize(
     ('owner', 'name', 'number'),
     [
@@ -67,6 +69,7 @@ def test_a_run_stopped_between_trainings_resumes_bit_for_bit_elsewhere(
     assert_same_run(moved, finished_run)
 
 
+@pytest.mark.slow
 def test_adam_accumulation_warm_up_and_a_parts_state_all_resume(data_root, tmp_path):
     options = {
         'scenario.max_tasks': 2,
@@ -110,6 +113,7 @@ def test_resuming_a_finished_run_leaves_its_record_alone(
         assert (copied_run / name).read_bytes() == (finished_run / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_short_run_can_be_taken_further(data_root, finished_run, tmp_path, capsys):
     train_tiny(data_root, tmp_path, {'scenario.max_tasks': 1})
     train_tiny(data_root, tmp_path, resume=True)
@@ -145,6 +149,7 @@ def test_a_damaged_checkpoint_is_named(data_root, copied_run):
         train_tiny(data_root, copied_run, resume=True)
 
 
+@pytest.mark.slow
 def test_a_busy_folder_is_refused(data_root, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         outputs = []

@@ -45,6 +45,7 @@ def test_kept_answers_equal_fresh_ones_and_stay_within_their_room(room, run_anew
     )
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize(
     ('options', 'is_kept'),
     [

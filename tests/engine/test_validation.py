@@ -70,6 +70,7 @@ def test_save_best_keeps_the_best_epochs_weights(data_root, tmp_path, best_in_se
     )
 
 
+@pytest.mark.slow
 def test_all_three_resume_bit_for_bit(data_root, tmp_path, best_in_second_epoch):
     options = PLAIN | {
         'param_scheduler': [PLATEAU],
@@ -87,6 +88,7 @@ def test_all_three_resume_bit_for_bit(data_root, tmp_path, best_in_second_epoch)
     assert_same_run(tmp_path / 'broken', tmp_path / 'whole')
 
 
+@pytest.mark.slow
 def test_hooks_get_the_validation_lists_scores(data_root, tmp_path):
     options = PLAIN | {'custom_hooks': [dict(type='mmcil.KeepScores')]}
     KeepScores.seen.clear()

@@ -27,6 +27,7 @@ def test_copies_of_one_source_add_no_certainty():
     )
 
 
+@pytest.mark.slow
 def test_the_lead_is_the_difference_of_the_runs_scores(captioning_run, caption_root, tmp_path):
     other = train_captioner(caption_root, tmp_path, NO_METHOD, seed=1)['summary']['final']['cider']
     lead = results(captioning_run)['summary']['final']['cider'] - other

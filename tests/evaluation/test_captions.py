@@ -58,6 +58,7 @@ def test_a_long_reference_is_scored_whole():
     assert scores['bleu4'] == pytest.approx(100 * math.exp(1 - 30 / 15))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     'arguments',
     [

@@ -51,6 +51,7 @@ def test_a_run_on_frames_predicts_and_extends_on_videos(on_frames, data_root, tm
     assert 'knows its classes by number' in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_relative_lists_are_found_from_elsewhere_and_can_move(data_root, tmp_path, monkeypatch):
     shutil.copytree(data_root, tmp_path / 'here/lists')
     monkeypatch.chdir(tmp_path / 'here')
@@ -77,6 +78,7 @@ def test_a_test_list_may_lack_the_highest_label(data_root, tmp_path):
     assert train(cfg, work_dir=tmp_path / 'run')['steps'][-1]['videos'] == [4, 2]
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('by_root', [False, True])
 def test_a_repeated_data_set_repeats_each_tasks_epoch(data_root, tmp_path, by_root):
     cfg = stock.incremental_config(tmp_path, 'TSN')

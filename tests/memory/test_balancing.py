@@ -53,6 +53,7 @@ def test_a_head_that_cannot_be_imprinted_is_refused_before_training(data_root, t
     assert not list(tmp_path.glob('*.pth'))
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('balance', [dict(lr=0.1), dict(imprint=True, epochs=0)])
 def test_rows_that_a_selector_fixes_stay_through_balancing(balance, data_root, tmp_path):
     options = {'selectors.old': dict(type='mmcil.FixedOldRows'), 'scenario.max_tasks': 2}

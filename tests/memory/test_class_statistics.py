@@ -94,6 +94,7 @@ def test_the_base_task_may_train_and_no_later_one(data_root, tmp_path):
     assert len(train_tiny(data_root, tmp_path, options, resume=True)['steps']) == 3
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize(
     ('change', 'message'),
     [

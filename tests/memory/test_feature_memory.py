@@ -26,6 +26,7 @@ def all_scores(run, videos):
     return [one.scores | dict(unknown=one.unknown) for one in predict(run, videos, top=100)]
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('options', [{}, {'memory.per_class': 2}, RIDGE | {'memory.per_class': 2}])
 def test_tasks_in_any_order_end_with_joint_trainings_model(
     options, encoder, data_root, videos, tmp_path
@@ -176,6 +177,7 @@ def adapting(encoder, options):
     return on_encoder('adapter/xclip_utd', encoder, IN_TASKS | short | options)
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('later_epochs', [0, 2])
 def test_an_adapter_trains_when_asked_and_resumes_bit_for_bit(
     later_epochs, encoder, data_root, tmp_path, monkeypatch

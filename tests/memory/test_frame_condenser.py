@@ -312,6 +312,7 @@ def stored_errors(frames, clips, model):
     return feature_errors(model.features(to_pixels(frames).float(), 8), model.features(clips))
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('dtype', [torch.float32, torch.bfloat16, torch.float16])
 def test_lbfgs_does_better_than_adam_in_as_many_steps(dtype):
     model, clips, labels = tiny_model(classes=2), random_clips(2).float(), torch.tensor([0, 1])

@@ -68,6 +68,7 @@ def test_it_imports_public_names_alone(method):
             assert {one.name for one in node.names} <= set(sys.modules[node.module].__all__)
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('method', CLASS_NAMES)
 def test_a_copy_outside_the_package_resumes_extends_and_predicts(
     method, runs, videos, tmp_path, monkeypatch
@@ -100,6 +101,7 @@ def test_a_copy_outside_the_package_resumes_extends_and_predicts(
     assert not ours['state_dict']['cls_head.fc_cls.weight'].equal(control)
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('method', ['der', 'adapters'])
 def test_stored_logits_and_grown_layers_survive_a_stop_in_the_last_task(
     method, runs, data_root, tmp_path

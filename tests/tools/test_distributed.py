@@ -176,6 +176,7 @@ def test_two_ranks_score_as_one_does(finished_run, data_root):
     assert [row[1] for row in rows] == [f'{value:.1f}' for value in expected]
 
 
+@pytest.mark.slow
 def test_a_mistake_is_said_once_and_without_a_traceback(tmp_path):
     output = run(*training(TINY, 2, tmp_path, tmp_path / 'run'), succeeds=False)
     assert output.count('is not a data root') == 1
@@ -275,6 +276,7 @@ def test_two_ranks_extend_and_predict(two_ranks, videos, tmp_path):
     assert found == [one.label for one in predict(two_ranks, root / 'videos')]
 
 
+@pytest.mark.slow
 def test_two_ranks_train_an_adapter_and_solve_one_head(encoder, data_root, tmp_path):
     options = {'scenario': dict(base=4, increment=2), 'train_cfg.base_task.epochs': 1}
     cfg = on_encoder('adapter/xclip_utd', encoder, options | {'train_cfg.epochs_per_task': 1})
