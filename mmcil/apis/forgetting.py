@@ -101,9 +101,7 @@ def forget(
     else:
         holder = "The model's weights" if has_trained else 'The head, and the sums that give it,'
         show(f'{holder} may still hold traces of them. Only training anew removes those.')
-    show(
-        f'{trained.path.parent} and its exports still hold what was removed, until you delete those.'
-    )
+    show(f'{trained.path.parent} and its exports still hold everything, until you delete them.')
     return bool(is_exact)
 
 
