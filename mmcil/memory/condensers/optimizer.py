@@ -217,6 +217,7 @@ class DraftFitting:
     @torch.no_grad()
     def _short_of_target(self, drafts: Sequence[FrameDraft], model: FrozenRecognizer) -> list[int]:
         """The places of those whose frames, as stored, miss ``target_error``."""
+        assert self.target_error is not None
         errors: list[float] = []
 
         def measure(some: Sequence[FrameDraft]) -> None:
