@@ -112,9 +112,7 @@ class TaskIncrementalLoop(EpochLoop):
 
     def run(self) -> BaseModel:
         self._start()
-        self._forecast = Forecast(
-            lambda: {one.index: self._work(one) for one in self.remaining_tasks}
-        )
+        self._forecast = Forecast(self._plan)
         self.runner.call_hook('before_train')
         for task in self.remaining_tasks:
             self._clock = Stopwatch()
@@ -133,12 +131,13 @@ class TaskIncrementalLoop(EpochLoop):
         clips = self.dataloader.batch_size * self.runner.world_size
         self._forecast.end_step(clips * _step_passes(self.objective.teacher is not None))
 
-    def _work(self, task: Task) -> Work:
-        videos, epochs, memory = (
-            len(self.data.plain(task)),
-            self._own_epochs(task),
-            self.method.memory,
-        )
+    def _plan(self) -> dict[int, Work]:
+        views = [views_of(self.scorer.held_out.listed(task)) for task in self.tasks]
+        return {task.index: self._work(task, views) for task in self.remaining_tasks}
+
+    def _work(self, task: Task, views: list[int]) -> Work:
+        videos, epochs = len(self.data.plain(task)), self._own_epochs(task)
+        memory = self.method.memory
         replayed, remembering = (0, 0) if memory is None else memory.workload(task, videos)
         clips = epochs * (videos + replayed) * self.data.loaders.repeats
         # A model that does not train keeps the features of old tasks' videos.
@@ -148,7 +147,7 @@ class TaskIncrementalLoop(EpochLoop):
             consolidate=videos,
             remember=remembering,
             balance=videos,
-            evaluate=sum(views_of(self.scorer.held_out.listed(one)) for one in scored),
+            evaluate=sum(views[one.index] for one in scored),
         )
 
     def _require_same_lists(self) -> None:

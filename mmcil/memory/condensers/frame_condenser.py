@@ -90,10 +90,11 @@ class FrameCondenser(Condenser):
             mix_iters = iters
         if batch_size is None:
             batch_size = 64 if torch.cuda.is_available() else 8
-        if by_lbfgs := isinstance(prompt_lr, str):
+        by_lbfgs = prompt_lr == 'auto'
+        if isinstance(prompt_lr, str):
             require_choice('prompt_lr', prompt_lr, 'auto')
-        rate = _QUICK_RATE if isinstance(prompt_lr, str) else prompt_lr
-        schedule = (iters, mix_iters, weight_lr, rate, momentum, lr_decay)
+            prompt_lr = _QUICK_RATE
+        schedule = (iters, mix_iters, weight_lr, prompt_lr, momentum, lr_decay)
         self.fitting = DraftFitting(loss, *schedule, batch_size, target_error, by_lbfgs)
         if self.prompt is None and frame is None:
             raise ValueError('with neither a `frame` nor a `prompt`, there is nothing to store.')
