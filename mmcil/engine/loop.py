@@ -26,6 +26,7 @@ from mmcil.engine.objective import Objective
 from mmcil.engine.optimization import Schedule
 from mmcil.engine.runner import IncrementalRunner
 from mmcil.engine.scorer import Evaluation, Scorer
+from mmcil.engine.teacher import pupils
 from mmcil.engine.validation import Validation
 from mmcil.errors import UserError, config_key, require_choice, require_count, some
 from mmcil.evaluation.results import StepResult, scalars_of
@@ -129,7 +130,7 @@ class TaskIncrementalLoop(EpochLoop):
     def run_iter(self, idx: int, data_batch: Batch) -> None:
         super().run_iter(idx, data_batch)
         clips = self.dataloader.batch_size * self.runner.world_size
-        self._forecast.end_step(clips * _step_passes(self.objective.teacher is not None))
+        self._forecast.end_step(clips * self._step_passes(self.objective.teacher is not None))
 
     def _plan(self) -> dict[int, Work]:
         views = [views_of(self.scorer.held_out.listed(task)) for task in self.tasks]
@@ -143,12 +144,16 @@ class TaskIncrementalLoop(EpochLoop):
         # A model that does not train keeps the features of old tasks' videos.
         scored = self._seen(task) if self.schedule.epochs(task) else [task]
         return dict(
-            train=clips * _step_passes(bool(task.index and self.method.distillers)),
+            train=clips * self._step_passes(bool(task.old_classes)),
             consolidate=videos,
             remember=remembering,
             balance=videos,
             evaluate=sum(views[one.index] for one in scored),
         )
+
+    def _step_passes(self, has_teacher: bool) -> int:
+        """The backward pass costs as much as two forward ones."""
+        return 4 if has_teacher and pupils(self.method.distillers) else 3
 
     def _require_same_lists(self) -> None:
         if stored := self.origin.interrupted if self.origin.is_inherited else self.origin.latest:
@@ -342,11 +347,6 @@ class TaskIncrementalLoop(EpochLoop):
 
     def _seen(self, task: Task) -> list[Task]:
         return self.tasks[: task.index + 1]
-
-
-def _step_passes(has_teacher: bool) -> int:
-    """The backward pass costs as much as two forward ones."""
-    return 3 + has_teacher
 
 
 class Stopwatch:

@@ -19,15 +19,18 @@ from mmcil.structures.sample import batch_rows, tensor_rows
 _Answers = dict[tuple[str, str], Tensor]
 
 
+def pupils(distillers: Mapping[str, Distiller]) -> dict[str, Distiller]:
+    """The distillers for which the teacher must pass over a batch."""
+    return {key: one for key, one in distillers.items() if one.layers and one.uses_teacher}
+
+
 class Teacher:
     """A frozen copy that lives outside the module tree: no optimizer or checkpoint sees it."""
 
     def __init__(
         self, model: BaseModel, distillers: Mapping[str, Distiller], precision: Precision
     ) -> None:
-        self._distillers = {
-            key: one for key, one in distillers.items() if one.layers and one.uses_teacher
-        }
+        self._distillers = pupils(distillers)
         self._layers = {layer for one in self._distillers.values() for layer in one.layers}
         self._model = deepcopy(model).eval().requires_grad_(False) if self._layers else None
         self._precision = precision

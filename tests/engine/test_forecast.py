@@ -29,15 +29,24 @@ def test_nothing_is_said_while_the_speed_of_training_is_unknown(capsys):
 
 
 @pytest.mark.first_case_quick
-@pytest.mark.parametrize('budget', [{}, dict(per_class=None, per_class_bytes=3072)])
+@pytest.mark.parametrize(
+    ('method', 'later_passes'),
+    [
+        ({}, 4),
+        (dict(memory=dict(per_class=None, per_class_bytes=3072)), 4),
+        (dict(distillers=None), 3),
+        (dict(distillers=dict(_delete_=True, logits=dict(type='mmcil.DarkExperience'))), 3),
+    ],
+)
 def test_a_run_counts_the_passes_that_its_training_will_make(
-    budget, data_root, tmp_path, monkeypatch
+    method, later_passes, data_root, tmp_path, monkeypatch
 ):
     planned, made = [], []
     monkeypatch.setattr(Forecast, 'end_step', lambda self, passes: made.append(passes))
     monkeypatch.setattr(
         Forecast, 'end_task', lambda self, task, _: planned.append(self._work[task])
     )
-    options = {'train_dataloader.batch_size': 1, 'scenario.max_tasks': 2, 'memory': budget}
+    options = {'train_dataloader.batch_size': 1, 'scenario.max_tasks': 2, **method}
     train_tiny(data_root, tmp_path, options)
     assert sum(work['train'] for work in planned) == sum(made)
+    assert (made[0], made[-1]) == (3, later_passes)
