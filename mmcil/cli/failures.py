@@ -1,7 +1,9 @@
-"""Says in plain words what libraries report of a dead process or a full disk."""
+"""Says in plain words what libraries report of a dead process, a full disk or a closed pipe."""
 
 import errno
 import logging
+import select
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -34,3 +36,10 @@ def failures_explained() -> Iterator[None]:
                 'Saved checkpoints are intact: continue with --resume.'
             ) from error
         raise
+
+
+def output_is_closed() -> bool:
+    """Whether the program that read our standard output has ended."""
+    watcher = select.poll()
+    watcher.register(sys.stdout, select.POLLERR | select.POLLHUP)
+    return bool(watcher.poll(0))

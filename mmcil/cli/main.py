@@ -21,7 +21,7 @@ from mmcil.cli import (
     test,
     train,
 )
-from mmcil.cli.failures import failures_explained
+from mmcil.cli.failures import failures_explained, output_is_closed
 from mmcil.errors import UserError
 
 COMMANDS = dict(
@@ -62,6 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with failures_explained():
             COMMANDS[args.command].run(args)
+            sys.stdout.flush()
     except UserError as error:
         if not is_main_rank:
             # If rank 0 has the same error, it says so, and torchrun ends us before we repeat it.
@@ -71,6 +72,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print('\nInterrupted.', file=sys.stderr)
         return 130
+    except BrokenPipeError:
+        if not output_is_closed():
+            raise
+        # As after `| head`. Python would flush, and fail, once more on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     if 'RANK' in os.environ and 'torch' in sys.modules:
         from mmcil.runtime.ranks import leave_group
 

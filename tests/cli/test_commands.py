@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -121,3 +123,29 @@ for command in ['report', run, '--out', out], ['check', root], ['config', 'start
 """
     run(sys.executable, '-c', program, previewed_run, data_root, tmp_path / 'report.html')
     assert 'Condensed frames' in (tmp_path / 'report.html').read_text()
+
+
+@pytest.mark.parametrize('unbuffered', ['', '1'])
+def test_a_command_ends_quietly_once_nothing_reads_its_output(unbuffered, videos, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = ['prepare', 'folder', '--videos', videos, '--out', tmp_path / 'root']
+    with open(writer, 'wb') as output:
+        ended = subprocess.run(
+            [sys.executable, '-m', 'mmcil', *arguments],
+            stdout=output,
+            stderr=subprocess.PIPE,
+            env=dict(os.environ, PYTHONUNBUFFERED=unbuffered),
+            check=False,
+        )
+    assert (ended.returncode, ended.stderr) == (141, b'')
+    assert len((tmp_path / 'root/train.txt').read_text().splitlines()) == 30
+
+
+def test_another_broken_pipe_is_not_hidden(monkeypatch, capfd):
+    def fail(args):
+        raise BrokenPipeError
+
+    monkeypatch.setattr('mmcil.cli.config.run', fail)
+    with pytest.raises(BrokenPipeError):
+        command('config', TINY)
