@@ -45,7 +45,7 @@ class FrameCondenser(Condenser):
         batch_size: Clips that pass the model side by side, at most. The default is 64 on a GPU,
             and 8 on a CPU. It is halved until it fits in the GPU's memory, and changes the result
             only by rounding.
-        momentum: Adam's first beta.
+        momentum: Adam's first beta. Like ``lr_decay``, it does not bear on L-BFGS's steps.
         lr_decay: ``'cosine'`` takes Adam's rates towards 0 over ``iters``. None keeps them.
         mix_iters: After so many steps the mix is fixed, and the pass without the prompt ends.
             It has no effect where there is no prompt.
