@@ -8,7 +8,8 @@ model = dict(
         loss_cls=dict(type='mmcil.NCALoss', margin=0.6, scale=16),
     )
 )
-distillers = dict(pod=dict(type='mmcil.PODDistiller', samples='all'))
+# A tenth of the published spatial weight, under which three epochs hardly move the features.
+distillers = dict(pod=dict(type='mmcil.PODDistiller', samples='all', spatial_weight=0.3))
 memory = dict(
     type='mmcil.ExemplarBuffer',
     per_class=5,

@@ -93,8 +93,9 @@ def shrunk(name, overrides='', size=32):
         options['memory.per_class'] = 2 if name.startswith('bic/') else 1
         if cfg.memory.get('condenser'):
             options['memory.condenser.iters'] = 1
-    for split in ('train', 'val', 'test'):
-        for transform in cfg[f'{split}_dataloader'].dataset.pipeline:
+    pipelines = [cfg[f'{split}_dataloader'].dataset.pipeline for split in ('train', 'val', 'test')]
+    for pipeline in (*pipelines, cfg.get('memory', {}).get('augment', ())):
+        for transform in pipeline:
             transform.update({key: size for key in ('input_size', 'crop_size') if key in transform})
             if transform.type == 'Resize':
                 transform.scale = (-1, size + 4) if transform.scale[0] < 0 else (size, size)
