@@ -1,6 +1,6 @@
 # FrameMaker for classes that differ in motion. An exemplar is 8 small grey frames, each with its
 # own prompt, in fewer bytes than the paper's one frame.
-_base_ = '../_base_/protocols/utd_4x3.py'
+_base_ = '../_base_/protocols/utd_memory_4x3.py'
 
 # Most training videos are blurred as the memory blurs exemplars. Otherwise the model learns that
 # whatever is sharp belongs to a new class.
@@ -22,13 +22,6 @@ train_pipeline = [
 train_dataloader = dict(dataset=dict(pipeline=train_pipeline))
 del _blur
 
-train_cfg = dict(epochs_per_task=8)
-optim_wrapper = dict(optimizer=dict(lr=0.003))
-selectors = dict(
-    fixed=dict(
-        type='mmcil.FixedLayers', layers=['backbone.conv1', 'backbone.layer1', 'backbone.layer2']
-    )
-)
 distillers = dict(
     pod=dict(
         type='mmcil.PODDistiller',
@@ -39,9 +32,6 @@ distillers = dict(
     )
 )
 memory = dict(
-    type='mmcil.ExemplarBuffer',
-    per_class=8,
-    sampler=dict(type='mmcil.Herding'),
     codec=dict(type='mmcil.ScaledCodec', scale=0.61, grey=True),
     condenser=dict(
         type='mmcil.FrameCondenser',
@@ -51,9 +41,4 @@ memory = dict(
         prompt_lr='auto',
         eta=0.0,
     ),
-    augment=[
-        dict(type='MultiScaleCrop', input_size=64, scales=(1, 0.9), num_fixed_crops=13),
-        dict(type='Resize', scale=(64, 64), keep_ratio=False),
-    ],
-    balance=dict(imprint=True, epochs=0),
 )

@@ -1,19 +1,4 @@
 # Whole clips as JPEG, which depth video suits: most of each frame is black.
-_base_ = './tsm_r18_utd.py'
+_base_ = '../_base_/protocols/utd_memory_4x3.py'
 
-train_cfg = dict(epochs_per_task=8)
-optim_wrapper = dict(optimizer=dict(lr=0.003))
-selectors = dict(
-    fixed=dict(
-        type='mmcil.FixedLayers', layers=['backbone.conv1', 'backbone.layer1', 'backbone.layer2']
-    )
-)
-memory = dict(
-    per_class=8,
-    codec=dict(type='mmcil.JPEGCodec', quality=95),
-    augment=[
-        dict(type='MultiScaleCrop', input_size=64, scales=(1, 0.9), num_fixed_crops=13),
-        dict(type='Resize', scale=(64, 64), keep_ratio=False),
-    ],
-    balance=dict(imprint=True, epochs=0),
-)
+memory = dict(codec=dict(type='mmcil.JPEGCodec', quality=95))
