@@ -10,6 +10,7 @@ from scipy.stats import mannwhitneyu
 
 from mmcil.apis import Predictor, UserError
 from mmcil.datasets.root import read_classes, read_videos, video_folder
+from mmcil.inference.predictor import DEFAULT_KEPT
 
 _BINS = 10
 
@@ -26,20 +27,21 @@ def main() -> None:
     parser.add_argument('data_root', type=Path, metavar='ROOT', help='it may have more classes')
     parser.add_argument('--split', choices=['test', 'val'], default='test')
     args = parser.parse_args()
-    predictor, classes = (
-        Predictor(args.model, reject=True, split_long=False),
-        read_classes(args.data_root),
-    )
+    predictor, classes = Predictor(args.model, split_long=False), read_classes(args.data_root)
     videos = read_videos(args.data_root / f'{args.split}.txt', len(classes))
     found = predictor([video_folder(args.data_root) / path for path, _ in videos])
+    if found[0].unknown is None:
+        raise UserError('This model is not calibrated.')
 
     truths = np.array([classes[label] for _, label in videos])
     is_known = np.isin(truths, predictor.classes)
     is_right = np.array([next(iter(one.scores)) for one in found]) == truths
-    is_kept = np.array([one.label is not None for one in found])
+    has_label = np.array([one.label is not None for one in found])
     confidence, unknown = np.array([(one.confidence, one.unknown) for one in found]).T
+    is_kept = has_label & (unknown <= DEFAULT_KEPT)
     figures = dict(
         accuracy=100 * is_right[is_known].mean(),
+        known_kept_by_default=100 * has_label[is_known].mean(),
         known_kept=100 * is_kept[is_known].mean(),
         calibration_error=calibration_error(confidence[is_known], is_right[is_known]),
     )
@@ -51,6 +53,7 @@ def main() -> None:
         pairs = is_known.sum() * (~is_known).sum()
         for name, scores in dict(auroc=unknown, auroc_of_confidence=-confidence).items():
             figures[name] = 100 * mannwhitneyu(scores[~is_known], scores[is_known])[0] / pairs
+        figures['unknown_rejected_by_default'] = 100 * (~has_label[~is_known]).mean()
         figures['unknown_rejected'] = 100 * (~is_kept[~is_known]).mean()
     print(json.dumps({name: round(float(value), 3) for name, value in figures.items()}))
 

@@ -85,7 +85,7 @@ def _as_text(prediction: Prediction) -> str:
         note = ' (newly written)' if prediction.is_stored is False else ''
         return f'{video}: {prediction.caption}{note}'
     if prediction.label is None:
-        return f'{video}: {_UNKNOWN} (unknown {prediction.unknown:.3f})'
+        return f'{video}: {_UNKNOWN}'
     scores = ', '.join(f'{name} {score:.3f}' for name, score in prediction.scores.items())
     if prediction.confidence is None:
         return f'{video}: {scores}'

@@ -214,7 +214,9 @@ def _predict(parser: ArgumentParser) -> None:
     )
     parser.add_argument('--top', type=int, default=3, metavar='K', help='classes to give (3)')
     parser.add_argument(
-        '--reject', action='store_true', help='give no label to a video of no known class'
+        '--reject',
+        action=BooleanOptionalAction,
+        help='give no label to an unfamiliar video; by default only where that is plain',
     )
     parser.add_argument(
         '--keep',

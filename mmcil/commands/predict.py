@@ -28,7 +28,7 @@ def predict(
     *,
     by: str = 'head',
     top: int = 3,
-    reject: bool | float = False,
+    reject: bool | float | None = None,
     timeline: bool | None = None,
     window: float | None = None,
     vtt: str | PathLike[str] | None = None,
@@ -46,8 +46,9 @@ def predict(
         videos: Files, and folders to take all videos below, in the order of their paths.
         by: ``'head'``, or ``'nme'`` for the nearest class mean.
         top: How many of the best classes to give.
-        reject: Answer None for a video of no known class. A number is the share of known
-            classes' videos that keep their label, and True is 0.9.
+        reject: By default a video gets no label if it is plainly of no known class. A number is
+            stricter, and is the share of known classes' videos that keep their label. True is
+            0.9, and False labels every video.
         timeline: Whether to label each video stretch by stretch, in ``segments``. None does so
             where a video is far longer than the training videos.
         window: The seconds that a timeline sees at a time. By default the model chooses.

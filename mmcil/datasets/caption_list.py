@@ -20,7 +20,7 @@ from mmcil.datasets.features import FeatureStore
 from mmcil.datasets.root import is_official, read_classes, read_videos, video_folder
 from mmcil.errors import UserError, require_count, require_names, some
 from mmcil.registry import DATASETS, TRANSFORMS
-from mmcil.video.frames import Stretch, open_frames
+from mmcil.video.frames import open_frames
 from mmcil.video.identity import VideoId, split_key
 
 
@@ -199,6 +199,5 @@ class PackCaptionInputs(BaseTransform):
 def middle_frame(video: Any, stretch: tuple[float, float] | None = None) -> np.ndarray | None:
     if video is None or (isinstance(video, str) and not os.path.exists(video)):
         return None
-    with closing(open_frames(video)) as whole:
-        frames = Stretch(whole, *stretch) if stretch else whole
+    with closing(open_frames(video, stretch)) as frames:
         return frames.frames([len(frames) // 2])[0]

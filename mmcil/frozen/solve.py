@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 import torch
@@ -44,12 +45,14 @@ class ClassSummary(NamedTuple):
         variances: The eigenvalues of the covariance within classes, ``[R]``. With fewer videos
             than channels the others are 0, and are left out.
         axes: Their eigenvectors, ``[R, C]``.
+        motion: The same of the channels of motion, for a head that keeps them apart.
     """
 
     counts: Tensor
     means: Tensor
     variances: Tensor
     axes: Tensor
+    motion: 'ClassSummary | None' = None
 
     @property
     def centre(self) -> Tensor:
@@ -119,6 +122,9 @@ class Moments:
         """Drop the other classes' means. Their share of the scatter cannot be told apart."""
         return Moments(self.counts[labels], self.means[labels], self.scatter)
 
+    def of_channels(self, channels: slice) -> 'Moments':
+        return Moments(self.counts, self.means[:, channels], self.scatter[channels, channels])
+
     def summary(self) -> ClassSummary:
         freedom = int(self.counts.sum() - self.counts.count_nonzero())
         variances, axes = torch.linalg.eigh(self.scatter.float() * (1 / freedom if freedom else 0))
@@ -150,9 +156,25 @@ def _width(bank: Bank, expand: Expand) -> int:
 
 
 class Videos:
-    """The videos that a head is solved from: those of a bank, and others that are summed up."""
+    """The videos that a head is solved from: those of a bank, and others that are summed up.
 
-    def __init__(self, bank: Bank, sums: Moments | None, classes: int, expand: Expand) -> None:
+    The last ``motion_channels`` get a summary of their own.
+    """
+
+    def __init__(
+        self,
+        bank: Bank,
+        sums: Moments | None,
+        classes: int,
+        expand: Expand,
+        motion_channels: int = 0,
+    ) -> None:
+        self._motion: Videos | None = None
+        if motion_channels:
+            looks, moves = slice(-motion_channels), slice(-motion_channels, None)
+            own_sums = sums and sums.of_channels(moves)
+            self._motion = Videos(bank, own_sums, classes, itemgetter((..., moves)))
+            sums, expand = sums and sums.of_channels(looks), itemgetter((..., looks))
         self._bank, self._classes, self._expand = bank, classes, expand
         self._summed = torch.zeros(classes) if sums is None else sums.grown(classes).counts
         self._whole: Moments | None = None
@@ -162,22 +184,24 @@ class Videos:
 
     def summary(self, left_out: Sequence[int] = ()) -> ClassSummary:
         """Of all videos but these rows of the bank."""
+        motion = self._motion and self._motion.summary(left_out)
         if self._whole is None:
             rows = sorted(set(range(len(self._bank))).difference(left_out))
-            return self._summary_of_few(self._bank[rows])
-        if not left_out:
-            return self._whole.summary()
-        part = Moments.of(self._bank[list(left_out)], self._classes, self._expand)
-        return (self._whole - part).summary()
+            return self._summary_of_few(self._bank[rows])._replace(motion=motion)
+        moments = self._whole
+        if left_out:
+            moments -= Moments.of(self._bank[list(left_out)], self._classes, self._expand)
+        return moments.summary()._replace(motion=motion)
 
     def cross_validate(
-        self, trial_of: Callable[[ClassSummary, Tensor], Trial], candidates: Sequence[Settings]
+        self, trial_of: Callable[[ClassSummary, Tensor], Trial], *rounds: Sequence[Settings]
     ) -> tuple[Settings, Tensor, list[int]]:
-        """The best candidate; and under it, held-out videos' evidence, and their rows in the bank.
+        """The best settings; and under them, held-out videos' evidence, and their rows in the bank.
 
         Args:
             trial_of: Is given a summary, and the features of some videos that it lacks.
-            candidates: The first stands until the videos speak against it.
+            rounds: Each one's best candidate joins the settings that are chosen so far. Its first
+                stands until the videos speak against it.
         """
         folds = self._bank.folds(self._summed > 0)
         trials, scored = [], []
@@ -187,13 +211,16 @@ class Videos:
                 trials.append(trial_of(self.summary(rows), self._bank.features[some].float()))
                 scored += some
         labels = self._bank.labels[scored]
+        chosen: Settings = {name: value for own in rounds for name, value in own[0].items()}
         if len(labels) < MIN_VIDEOS:
-            return candidates[0], torch.empty(0, self._classes), []
+            return chosen, torch.empty(0, self._classes), []
 
         def evidence(settings: Settings) -> Tensor:
             return torch.cat([trial(settings) for trial in trials])
 
-        chosen = candidates[choose(list(candidates), evidence, labels)]
+        for own in rounds:
+            candidates = [{**chosen, **candidate} for candidate in own]
+            chosen = candidates[choose(candidates, evidence, labels)]
         return chosen, evidence(chosen), scored
 
     def _summary_of_few(self, bank: Bank) -> ClassSummary:

@@ -13,8 +13,7 @@ class Segment:
     Attributes:
         start: In seconds from the first frame.
         end: Likewise.
-        label: Its class. It is None for background, and under ``reject`` where no known class
-            is seen.
+        label: Its class. It is None for background, and where no known class is seen.
         confidence: The mean probability that the model gives that label within the segment.
             By NME it is a cosine, and a rejected segment has none.
     """
@@ -32,7 +31,7 @@ class Prediction:
     Attributes:
         video: Its path. It is empty for a video that was not given by one.
         label: A recognizer's best class, by name. It is None for a long video that no class fills
-            most of, and under ``reject`` for an unknown video.
+            most of, and for one that is rejected as being of no known class.
         scores: Its best classes, the best first: probabilities by the head, or cosines by NME.
         caption: A captioner's sentence.
         confidence: The chance that the best class is right, if the video is of a known class.

@@ -18,7 +18,8 @@ from onnxruntime import quantization
 from torch import Tensor, nn
 
 from mmcil.errors import UserError
-from mmcil.inference.recognizer import Outputs
+from mmcil.frozen.nonsense import tells_nonsense
+from mmcil.video.transforms import PROBES, centre_of_motion
 
 _IDLE_STEPS = ('VideoInit', 'VideoDecode', 'PackActionInputs')
 # Each view's place in the room that a crop leaves, in halves from the top and from the left.
@@ -35,6 +36,7 @@ class Preprocessing:
     crop: int
     views: list[tuple[int, int]]
     is_smoothed: bool = False  # As by Pillow, and not by OpenCV.
+    follows_motion: bool = False
 
     @classmethod
     def of(cls, steps: Sequence[Mapping[str, Any]]) -> 'Preprocessing':
@@ -47,8 +49,9 @@ class Preprocessing:
             ] if {'frame_interval': 1, **sampling} == dict(frame_interval=1, test_mode=True):
                 method = sizing[0].get('interpolation', 'bilinear') if sizing else ''
                 match sizing:
-                    case [{'type': 'ResizeCrop', 'crop_size': int(crop)}]:
-                        return cls(frames, crop, method, crop, _VIEWS['CenterCrop'], True)
+                    case [{'type': 'ResizeCrop', 'crop_size': int(crop), **resizing}]:
+                        follows = resizing.get('follow_motion', False)
+                        return cls(frames, crop, method, crop, _VIEWS['CenterCrop'], True, follows)
                     case [
                         {'type': 'Resize', 'scale': (-1, int(side)), **resizing},
                         {'type': 'CenterCrop' | 'FiveCrop' as kind, 'crop_size': int(crop)},
@@ -90,12 +93,20 @@ class Encoder(nn.Module):
         resize = _bilinear if plan.interpolation == 'bilinear' else _area
         if plan.is_smoothed:
             resize = partial(_smoothed, plan.interpolation)
+        if plan.follows_motion:
+            probes = torch.tensor(PROBES.tolist(), dtype=torch.float64)
+            rows, columns = ((probes * size).long() for size in sizes)
+            probed = frames.index_select(1, rows).index_select(2, columns)[..., 1]
+            centre = centre_of_motion(probed.double(), probes)
         views = []
         for places in plan.views:
             view = frames
             # Pillow rounds after each axis, and begins with the width.
             for axis, place in sorted(enumerate(places), reverse=plan.is_smoothed):
                 first = ((scaled[axis] - plan.crop) * place / 2).floor()
+                if plan.follows_motion:
+                    first = (centre[axis] * scaled[axis] - plan.crop / 2 + 0.25).floor()
+                    first = torch.minimum(first.clamp_min(0), scaled[axis] - plan.crop)
                 pixels = first + torch.arange(plan.crop, dtype=torch.float64)
                 view = resize(view, axis + 1, pixels, sizes[axis] / scaled[axis], sizes[axis])
             views.append(view.round().permute(0, 3, 1, 2))
@@ -108,14 +119,16 @@ class Head(nn.Module):
     def __init__(self, head: Any, arguments: Mapping[str, Any]) -> None:
         super().__init__()
         self.head, self.arguments = head, arguments
-        self.names = Outputs._fields if head.calibration.is_fitted else ('scores', 'features')
+        calibrated = ['confidences', 'unknown'] * head.calibration.is_fitted
+        self.names = ['scores', *calibrated, 'features', *['nonsense'] * tells_nonsense(head)]
 
     def forward(self, maps: Tensor) -> tuple[Tensor, ...]:
         logits = self.head(maps, **self.arguments)
         scores = self.head.average_clip(logits, num_segs=logits.shape[0])[0]
         calibrated = self.head.calibration(logits) if self.head.calibration.is_fitted else ()
-        views = self.head.frame_features(maps, self.arguments.get('num_segs', 1))
-        return scores, *calibrated, views.mean(dim=0)
+        frames = self.head.frame_features(maps, self.arguments.get('num_segs', 1)).mean(dim=0)
+        nonsense = [self.head.nonsense_of(frames)] if tells_nonsense(self.head) else ()
+        return scores, *calibrated, frames, *nonsense
 
 
 def _bilinear(frames: Tensor, axis: int, pixels: Tensor, step: Tensor, size: Tensor) -> Tensor:

@@ -1,10 +1,11 @@
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from math import inf
 from pathlib import Path
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from mmcil.video.frames import Video, is_frames, open_frames
 DEFAULT_KEPT = 0.9
 _LONG_FACTOR, _LONG_SECONDS = 5, 5.0
 _BATCH_SIZE = 8
+T = TypeVar('T')
 
 
 class Loaded(NamedTuple):
@@ -37,8 +39,9 @@ class Predictor:
         run: A run's folder, a checkpoint, or a folder that ``mmcil export`` wrote.
         by: ``'head'``, or ``'nme'`` for the nearest class mean.
         top: How many of the best classes to give.
-        reject: Answer None for a video of no known class. A number is the share of known
-            classes' videos that keep their label, and True is 0.9.
+        reject: By default a video gets no label if it is plainly of no known class. A number is
+            stricter, and is the share of known classes' videos that keep their label. True is
+            0.9, and False labels every video.
         split_long: Give the ``segments`` of a video that lasts over 5 seconds, and over 5 times as
             long as a training video. False takes any video for one clip.
         trust: Run the stored config's ``custom_imports``, and build any type that it names.
@@ -60,7 +63,7 @@ class Predictor:
         *,
         by: str = 'head',
         top: int = 3,
-        reject: bool | float = False,
+        reject: bool | float | None = None,
         split_long: bool = True,
         trust: bool = False,
         device: str | None = None,
@@ -70,9 +73,10 @@ class Predictor:
             require_choice('by', by, 'head', 'nme')
             require_count('top', top)
             require_choice('split_long', split_long, True, False)
-            if not isinstance(reject, bool) and not (isinstance(reject, float) and 0 < reject < 1):
+            is_share = isinstance(reject, float) and 0 < reject < 1
+            if not (is_share or isinstance(reject, bool | None)):
                 raise ValueError(f'`reject` must be a share above 0 and below 1, not {reject!r}.')
-        self._top, self._kept = top, DEFAULT_KEPT if reject is True else reject
+        self._top, self._reject = top, DEFAULT_KEPT if reject is True else reject
         self.model: Any
         if not is_export(run):
             self.model = _load_run(run, by, trust, cfg_options, device)
@@ -102,7 +106,8 @@ class Predictor:
         if not is_batch or (is_frames(videos) and isinstance(videos, list | tuple)):
             return self.answer([self.load(videos)])[0]
         batches = (videos[start:][:_BATCH_SIZE] for start in range(0, len(videos), _BATCH_SIZE))
-        return [one for batch in batches for one in self.answer(list(map(self.load, batch)))]
+        loaded = (list(map(self.load, batch)) for batch in batches)
+        return [one for batch in _ahead(loaded) for one in self.answer(batch)]
 
     def timeline(
         self, video: Video, *, window: float | None = None, fps: float | None = None
@@ -126,11 +131,12 @@ class Predictor:
             frames.fps = fps or frames.fps
             if not frames.fps:
                 raise UserError('This video does not say how fast it plays. Give its `fps`.')
-            segments, whole = label_timeline(self.model, frames, window, self._kept)
-        found, hint = self._prediction(_name_of(video), whole), self._unfindable()
+            segments, whole = label_timeline(self.model, frames, window, self._reject)
+        found = self._prediction(_name_of(video), whole)
         seconds = sum(one.end - one.start for one in segments if one.label == found.label)
         label = found.label if 2 * seconds > segments[-1].end else None
-        return replace(found, label=label, segments=segments, hint=None if window else hint)
+        hint = None if window else self._unfindable()
+        return replace(found, label=label, segments=segments, hint=hint)
 
     def embed(self, video: Video) -> np.ndarray:
         """The video's feature, as a float32 vector. Like videos have a high cosine.
@@ -174,7 +180,7 @@ class Predictor:
         return replace(found, confidence=confidence, unknown=float(outputs.unknown))
 
     def _label(self, outputs: Outputs) -> str | None:
-        if self._kept and outputs.unknown is not None and outputs.unknown > self._kept:
+        if outputs.is_rejected(self._reject):
             return None
         return self.classes[int(outputs.scores.argmax())]
 
@@ -198,6 +204,15 @@ class Predictor:
                 'extend`. A model that trains its head needs validation videos, and the option '
                 '`extra_parts.calibration.type=mmcil.Calibrator` during training.'
             )
+
+
+def _ahead(items: Iterator[T]) -> Iterator[T]:
+    """A thread makes each item, none of which is None, while the one before it is used."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
 
 
 def _load_run(run: str | os.PathLike[str], *settings: Any) -> Any:

@@ -20,12 +20,20 @@ class Outputs(NamedTuple):
         confidences: Likewise. None without a calibration, as ``unknown`` is.
         unknown: The share of known classes' videos that look more familiar.
         features: ``[T, C]``, what the head has read. None for a head that reads more than that.
+        nonsense: Above 0, the video is plainly of no known class. None if the model cannot tell.
     """
 
     scores: np.ndarray
     confidences: np.ndarray | None = None
     unknown: float | None = None
     features: np.ndarray | None = None
+    nonsense: float | None = None
+
+    def is_rejected(self, reject: bool | float | None) -> bool:
+        """None rejects nonsense alone, and a share also what is more ``unknown`` than that."""
+        if reject is False:
+            return False
+        return (self.nonsense or 0) > 0 or (self.unknown or 0) > (reject or 1)
 
 
 class Recognizer(ABC):

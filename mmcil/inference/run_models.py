@@ -21,6 +21,7 @@ from mmcil.datasets.lists import video_info
 from mmcil.engine.loaders import Loaders
 from mmcil.errors import UserError, config_key, some
 from mmcil.extraction.streams import Stream
+from mmcil.frozen.nonsense import tells_nonsense
 from mmcil.inference.recognizer import Outputs, Recognizer
 from mmcil.inference.timeline import Window
 from mmcil.models.events import finder_of
@@ -107,6 +108,7 @@ class RunRecognizer(Recognizer):
         is_plain = type(self.model).__name__ == 'Recognizer2D' and not self.model.with_neck
         is_plain = is_plain and predicts_from_features(self.model)
         can_share = is_plain and getattr(self.model.backbone, 'encodes_frames_alone', False)
+        can_share = can_share and not any(step.get('follow_motion') for step in self.steps)
         known: dict[int, torch.Tensor] = {}
         for window in windows:
             prepared = self.prepare(window)
@@ -131,7 +133,9 @@ class RunRecognizer(Recognizer):
 
     def _from_features(self, views: torch.Tensor) -> Outputs:
         outputs = self._outputs(predict_from(self.model, views, label=0))
-        return outputs._replace(features=views.mean(dim=0).cpu().numpy())
+        frames, head = views.mean(dim=0), self.model.cls_head
+        nonsense = head.nonsense_of(frames).item() if tells_nonsense(head) else None
+        return outputs._replace(features=frames.cpu().numpy(), nonsense=nonsense)
 
     def _outputs(self, result: Any) -> Outputs:
         scores = (result.nme_score if self._by == 'nme' else result.pred_score).cpu().numpy()

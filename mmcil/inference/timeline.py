@@ -45,7 +45,7 @@ class Piece(NamedTuple):
 
 
 def label_timeline(
-    recognizer: Recognizer, video: Frames, seconds: float | None, kept: float = 0
+    recognizer: Recognizer, video: Frames, seconds: float | None, reject: bool | float | None = None
 ) -> tuple[list[Segment], Outputs]:
     """The segments, and the mean of the outputs over the whole video.
 
@@ -53,7 +53,7 @@ def label_timeline(
         recognizer: The model.
         video: With its ``fps``.
         seconds: Of a window, if the user chooses.
-        kept: Above 0, a piece that is more unknown than this gets no label.
+        reject: As for ``Outputs.is_rejected``. A rejected piece gets no label.
     """
     if seconds is None and recognizer.has_stretches:
         pieces = _events(recognizer, video)
@@ -62,7 +62,7 @@ def label_timeline(
     names, segments = dict(enumerate(recognizer.classes)), list[Segment]()
     whole: list[tuple[Outputs, float]] = []
     for (start, end, label, confidence), outputs in pieces:
-        is_rejected = kept and label in names and (outputs.unknown or 0) > kept
+        is_rejected = label in names and outputs.is_rejected(reject)
         segment = Segment(start, end, *((None,) if is_rejected else (names.get(label), confidence)))
         if segments and segments[-1].label == segment.label:
             segment = _joined(segments.pop(), segment)

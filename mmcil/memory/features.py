@@ -18,7 +18,7 @@ from mmcil.errors import (
     some,
 )
 from mmcil.frozen.bank import Bank
-from mmcil.frozen.solve import Moments, Suspect, Videos
+from mmcil.frozen.solve import Moments, Suspect
 from mmcil.memory.base import MemoryBuffer, require_state
 from mmcil.memory.recordings import Recordings
 from mmcil.models.closed_form import ClosedFormHead
@@ -95,8 +95,7 @@ class FeatureMemory(MemoryBuffer):
             )
         if isinstance(head := model.cls_head, ClosedFormHead):
             new, self._before = _own_features(context)
-            videos = Videos(self._bank.join(new), None, head.num_classes, head.expand)
-            head.solve_for_training(videos.summary())
+            head.solve_for_training(self._bank.join(new))
             copy_from_main_rank(head.state_dict().values())
 
     def end_task(self, context: TaskContext) -> None:

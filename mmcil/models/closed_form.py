@@ -1,7 +1,7 @@
 """Heads that are solved from the statistics of features, and need no epochs."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import lru_cache
 from itertools import product
@@ -22,6 +22,7 @@ from mmcil.errors import (
 )
 from mmcil.frozen.bank import Bank
 from mmcil.frozen.calibration import calibrated_scale
+from mmcil.frozen.nonsense import NonsenseCheck
 from mmcil.frozen.solve import (
     ClassSummary,
     Moments,
@@ -37,6 +38,7 @@ from mmcil.models.growing import GrowingLinear, StoredSizes
 from mmcil.models.heads import IncrementalHead
 from mmcil.registry import MODELS
 from mmcil.structures import Removal, TaskContext
+from mmcil.video.identity import split_identity
 
 # Brings the cosine with a name to the spread of the cosine with a class's mean.
 # It was chosen for X-CLIP, on J-HMDB's training clips.
@@ -79,6 +81,7 @@ class NameEvidence(StoredSizes):
 # What is tried of a setting that is left open. The first stands until videos speak against it.
 _SHRINKAGES = (0.9, 0.99, 0.7, 0.4, 0.15, 0.05, 0.01)
 _NAME_WORTHS = (4.0, 0.0)
+_MOTION_WEIGHTS, _MOTION_SHRINKAGES = (0.15, 0.0, 0.4, 1.0, 2.0, 4.0), (0.9, 0.4, 0.1)
 #: The factor on the evidence in training, and wherever there are too few videos to choose one.
 DEFAULT_SCALE = 20.0
 
@@ -99,6 +102,7 @@ class ClosedFormHead(IncrementalHead):
     """
 
     needs_memory = 'FeatureMemory'
+    motion_channels = 0
     scale: Tensor
 
     def __init__(
@@ -120,7 +124,7 @@ class ClosedFormHead(IncrementalHead):
                 raise ValueError('`name_worth` needs `names=True`.')
         super().__init__(in_channels, bias, **kwargs)
         self.names = NameEvidence(in_channels) if names else None
-        self.events = StoredFinder()
+        self.events, self.nonsense = StoredFinder(), NonsenseCheck()
         self.register_buffer('scale', torch.tensor(DEFAULT_SCALE))
         self.choices: dict[str, tuple[float, ...]] = dict(
             shrinkage=_SHRINKAGES if shrinkage is None else (shrinkage,)
@@ -144,10 +148,7 @@ class ClosedFormHead(IncrementalHead):
 
     def candidates(self) -> list[dict[str, float]]:
         """The settings to choose among, the default first."""
-        return [
-            dict(zip(self.choices, values, strict=True))
-            for values in product(*self.choices.values())
-        ]
+        return _combinations(self.choices)
 
     @torch.no_grad()
     def fit(self, bank: Bank, sums: Moments | None = None) -> dict[str, float]:
@@ -157,12 +158,16 @@ class ClosedFormHead(IncrementalHead):
             bank: The videos that take turns at being held out.
             sums: Those of all other videos, in the features that ``expand`` gives.
         """
-        videos = Videos(bank, sums, self.num_classes, self.expand)
-        settings, evidence, rows = videos.cross_validate(self._trial, self.candidates())
+        videos = Videos(bank, sums, self.num_classes, self.expand, self.motion_channels)
+        settings, evidence, rows = videos.cross_validate(self._trial, *self._rounds())
         labels = bank.labels[rows]
         self.solve(summary := videos.summary(), **settings)
-        if summary.means.shape[1] == self.in_channels and summary.counts.any():
-            self.nme.fit(summary.means, torch.arange(self.num_classes), self.num_classes)
+        means = torch.cat([own.means for own in (summary, summary.motion) if own], dim=1)
+        if means.shape[1] == self.in_channels and summary.counts.any():
+            self.nme.fit(means, torch.arange(self.num_classes), self.num_classes)
+        # A timeline's short windows get less evidence than the whole stretches that are held out.
+        has_stretches = any(split_identity(bank.videos[row])[1] for row in rows)
+        self.nonsense.fit_floor(evidence, labels[:0] if has_stretches else labels)
         self.scale.fill_(calibrated_scale(evidence, labels) if len(labels) else DEFAULT_SCALE)
         self.calibration.fit(self.scale.item() * evidence, labels, is_scaled=True)
         self.suspects = suspects_among(
@@ -179,10 +184,11 @@ class ClosedFormHead(IncrementalHead):
         if self.names is not None:
             self.names.rows = self.names.weighted(summary.counts, name_worth)
 
-    def solve_for_training(self, summary: ClassSummary) -> None:
+    def solve_for_training(self, bank: Bank) -> None:
         """With hardly any whitening, which would fit the training videos, and leave no loss."""
         last = {name: values[-1] for name, values in self.choices.items()}
-        self.solve(summary, **last | dict(shrinkage=0.999))
+        videos = Videos(bank, None, self.num_classes, self.expand, self.motion_channels)
+        self.solve(videos.summary(), **last | dict(shrinkage=0.999))
 
     def evidence(self, features: Tensor) -> Tensor:
         """The logits before their scale."""
@@ -195,6 +201,11 @@ class ClosedFormHead(IncrementalHead):
 
     def classify(self, features: Tensor) -> Tensor:
         return (DEFAULT_SCALE if self.training else self.scale) * self.evidence(features)
+
+    def nonsense_of(self, frames: Tensor) -> Tensor:
+        """Above 0 if the video of these ``[T, C]`` features is plainly of no known class."""
+        feature = frames.mean(dim=0)
+        return self.nonsense(feature, self.evidence(feature[None]), self.nme.means)
 
     def new_rows(self, context: TaskContext) -> Tensor:
         return torch.zeros(len(context.task.new_classes), self.fc_cls.weight.shape[1])
@@ -212,6 +223,15 @@ class ClosedFormHead(IncrementalHead):
         if new := context.task.seen_classes[len(self.names.directions) :]:
             self.names.append(backbone.directions_of(new))
 
+    def end_task(self, context: TaskContext) -> None:
+        backbone, has_means = (
+            context.model.backbone,
+            self.fc_cls.weight.shape[1] == self.in_channels,
+        )
+        is_due = context.epochs or not self.nonsense.is_fitted
+        if is_due and has_means and hasattr(backbone, 'blank_features'):
+            self.nonsense.blanks = normalize(backbone.blank_features())
+
     def forget(self, removal: Removal) -> None:
         super().forget(removal)
         if self.names is not None:
@@ -228,6 +248,9 @@ class ClosedFormHead(IncrementalHead):
         self.num_classes += len(new)
         if self.names is not None:
             self.names.append(other.names.directions[new])
+
+    def _rounds(self) -> list[list[dict[str, float]]]:
+        return [self.candidates()]
 
     def _trial(self, summary: ClassSummary, features: Tensor) -> Trial:
         clip_trial, names = self._clip_trial(summary, features), self.names
@@ -254,8 +277,54 @@ class ClosedFormHead(IncrementalHead):
         return evidence
 
 
+def _combinations(choices: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+class WhitenedCosine(StoredSizes):
+    """Compares features with classes' means, after whitening by the covariance within classes."""
+
+    centre: Tensor
+    axes: Tensor
+    shares: Tensor
+
+    def set_width(self, channels: int) -> None:
+        self.register_buffer('centre', torch.zeros(channels))
+        # The whitening. It has no more axes than there are videos, which keeps a small run small.
+        self.register_buffer('axes', torch.zeros(1, channels))
+        self.register_buffer('shares', torch.ones(1))
+
+    def whitened_means(self, summary: ClassSummary, shrinkage: float, centring: float) -> Tensor:
+        """It keeps their whitening."""
+        centre, whitening = centring * summary.centre, summary.whitening(shrinkage)
+        self.centre.copy_(centre)
+        self.axes, self.shares = (part.to(self.centre).contiguous() for part in whitening[:2])
+        return normalize(whitening(summary.means - centre)) * (summary.counts > 0)[:, None]
+
+    def cosines(self, features: Tensor, rows: Tensor) -> Tensor:
+        whitened = Whitening(self.axes, self.shares)(features - self.centre)
+        return normalize(whitened) @ normalize(rows).T
+
+
+def _cosines_under(summary: ClassSummary, features: Tensor) -> Callable[[float, float], Tensor]:
+    """Along the axes and in what they leave, any whitening is a factor on each channel."""
+    points = torch.cat([summary.centre[None], summary.means, features])
+    turned = points @ summary.axes.T
+    if len(summary.axes) < features.shape[1]:
+        turned = torch.cat([turned, points - turned @ summary.axes], dim=1)
+
+    @lru_cache(maxsize=1)
+    def cosines(shrinkage: float, centring: float) -> Tensor:
+        whitened = turned[1:] - centring * turned[0]
+        whitened[:, : len(summary.axes)] *= summary.whitening(shrinkage).shares
+        rows, videos = normalize(whitened).split([len(summary.means), len(features)])
+        return videos @ rows.T * (summary.counts > 0)
+
+    return cosines
+
+
 @MODELS.register_module()
-class WhitenedMeansHead(ClosedFormHead, StoredSizes):
+class WhitenedMeansHead(ClosedFormHead, WhitenedCosine):
     """The cosine with each class's mean, after whitening by the covariance within classes.
 
     A distance, as in FeCAM (Goswami et al., NeurIPS 2023), would punish classes whose few videos
@@ -263,50 +332,77 @@ class WhitenedMeansHead(ClosedFormHead, StoredSizes):
 
     Args:
         in_channels: Channels of the backbone's output.
+        motion_channels: So many of them, at the end, get a cosine of their own, which is added.
+            Left out, they are those of the encoder's ``motion``.
+        motion_weight: The factor on that cosine. With None, cross-validation chooses from 0 to 4.
         kwargs: As for ``ClosedFormHead``.
     """
 
-    centre: Tensor
-    axes: Tensor
-    shares: Tensor
+    motion_weight: Tensor
 
-    def __init__(self, in_channels: int, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        motion_channels: int = 0,
+        motion_weight: float | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(in_channels, bias=False, **kwargs)
-        self.register_buffer('centre', torch.zeros(in_channels))
-        # The whitening. It has no more axes than there are videos, which keeps a small run small.
-        self.register_buffer('axes', torch.zeros(1, in_channels))
-        self.register_buffer('shares', torch.ones(1))
+        require_count('motion_channels', motion_channels, minimum=0)
+        if motion_channels >= in_channels:
+            raise ValueError(f'`in_channels` is {in_channels}, and the motion alone has as many.')
+        if motion_weight is not None:
+            require_amount('motion_weight', motion_weight)
+            if not motion_channels:
+                raise ValueError('`motion_weight` needs an encoder with `motion=True`.')
+        self.set_width(in_channels - motion_channels)
         # The share of the classes' centre that is taken off. The whole of it suits videos that
         # all look alike. Half leaves a video of an unknown class less like any known one.
         self.choices['centring'] = (0.5, 1.0)
+        self.motion_channels, self.motion = motion_channels, WhitenedCosine()
+        if motion_channels:
+            self.motion.set_width(motion_channels)
+            self.register_buffer('motion_weight', torch.tensor(0.0))
+        is_open = kwargs.get('shrinkage') is None
+        self._motion_choices = dict(
+            motion_shrinkage=_MOTION_SHRINKAGES if is_open else self.choices['shrinkage'],
+            motion_weight=_MOTION_WEIGHTS if motion_weight is None else (motion_weight,),
+        )
 
     def solve_rows(self, summary: ClassSummary, **settings: float) -> None:
-        centre = settings['centring'] * summary.centre
-        whitening = summary.whitening(settings['shrinkage'])
-        rows = normalize(whitening(summary.means - centre))
-        self.centre.copy_(centre)
-        self.axes, self.shares = (part.to(self.centre).contiguous() for part in whitening[:2])
-        self.fc_cls.weight.copy_(rows * (summary.counts > 0)[:, None])
+        rows = self.whitened_means(summary, settings['shrinkage'], settings['centring'])
+        if summary.motion is not None:
+            shrinkage = settings.get('motion_shrinkage', 1)
+            rows = torch.cat([rows, self.motion.whitened_means(summary.motion, shrinkage, 1)], 1)
+            self.motion_weight.fill_(settings.get('motion_weight', 0))
+        self.fc_cls.weight.copy_(rows)
 
     def clip_evidence(self, features: Tensor, rows: Tensor) -> Tensor:
-        whitened = Whitening(self.axes, self.shares)(features - self.centre)
-        return normalize(whitened) @ normalize(rows).T
+        width = self.in_channels - self.motion_channels
+        found = self.cosines(features[:, :width], rows[:, :width])
+        if not self.motion_channels:
+            return found
+        moves = self.motion.cosines(features[:, width:], rows[:, width:])
+        return found + self.motion_weight * moves
+
+    def _rounds(self) -> list[list[dict[str, float]]]:
+        return [
+            self.candidates(),
+            *[_combinations(self._motion_choices)] * (self.motion_channels > 0),
+        ]
 
     def _clip_trial(self, summary: ClassSummary, features: Tensor) -> Trial:
-        """Along the axes and in what they leave, any whitening is a factor on each channel."""
         if type(self) is not WhitenedMeansHead:
             return super()._clip_trial(summary, features)
-        points = torch.cat([summary.centre[None], summary.means, features])
-        turned = points @ summary.axes.T
-        if len(summary.axes) < features.shape[1]:
-            turned = torch.cat([turned, points - turned @ summary.axes], dim=1)
-        sizes = [len(summary.means), len(features)]
+        width = summary.means.shape[1]
+        looks = _cosines_under(summary, features[:, :width])
+        moves = summary.motion and _cosines_under(summary.motion, features[:, width:])
 
         def evidence(settings: Settings) -> Tensor:
-            whitened = turned[1:] - settings['centring'] * turned[0]
-            whitened[:, : len(summary.axes)] *= summary.whitening(settings['shrinkage']).shares
-            rows, videos = normalize(whitened).split(sizes)
-            return videos @ rows.T * (summary.counts > 0)
+            found = looks(settings['shrinkage'], settings['centring'])
+            if not moves:
+                return found
+            return found + settings['motion_weight'] * moves(settings['motion_shrinkage'], 1)
 
         return evidence
 

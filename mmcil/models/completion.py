@@ -34,6 +34,8 @@ def complete_model(cfg: Config) -> None:
         facts = kind.describe(**arguments)
     if needs_channels:
         model.cls_head.in_channels = facts.channels
+    if facts.motion_channels and head and str(head.get('type')).endswith('WhitenedMeansHead'):
+        head.setdefault('motion_channels', facts.motion_channels)
     if needs_pixels:
         pixels = pixels or dict(type='ActionDataPreprocessor')
         model.data_preprocessor = dict(mean=facts.mean, std=facts.std) | dict(pixels)

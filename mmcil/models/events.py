@@ -78,8 +78,9 @@ def window_samples(stretch: Sample, windows: Iterable[Stretch]) -> Iterator[Samp
 
 @torch.no_grad()
 def encode_cells(model: BaseModel, batch: Batch) -> list[np.ndarray]:
-    """Each window's. The channels of a trend are left out, since they only repeat the others."""
+    """Each window's. Only a frame's own channels count, and not those of the whole window."""
     inputs = model.data_preprocessor(batch, training=False)['inputs']
     frames = encode(model, inputs, test_mode=True).mean(dim=1).cpu().numpy()
     width = frames.shape[2] // (2 if getattr(model.backbone, 'trend', 0) else 1)
+    width = getattr(model.backbone, 'frame_channels', width)
     return [cells_of(own[:, :width]) for own in frames]

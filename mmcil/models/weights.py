@@ -216,11 +216,13 @@ class BackboneFacts:
         channels: Those of its output.
         mean: Of the red, green and blue values that it was trained on, from 0 to 255.
         std: Likewise.
+        motion_channels: So many of its last channels are of the clip's motion.
     """
 
     channels: int
     mean: list[float]
     std: list[float]
+    motion_channels: int = 0
 
 
 def in_bytes(shares: Sequence[float]) -> list[float]:

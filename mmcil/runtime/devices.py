@@ -159,6 +159,13 @@ class Precision:
         return torch.autocast(self.device_type, self.dtype)
 
 
+def fastest_format(device: torch.device) -> torch.dtype:
+    """For the products of a frozen transformer. Of a GPU's two, float16 is the more exact."""
+    if device.type == 'cuda':
+        return torch.float16
+    return torch.bfloat16 if cpu_has_bfloat16() else torch.float32
+
+
 def cpu_has_bfloat16() -> bool:
     if torch.backends.cpu.get_cpu_capability().startswith('AVX'):
         # oneDNN says yes to any AVX-512 processor, and then emulates.

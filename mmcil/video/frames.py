@@ -120,7 +120,9 @@ def is_frames(video: object) -> bool:
     return hasattr(video, 'shape')
 
 
-def open_frames(video: Any) -> Frames:
+def open_frames(video: Any, stretch: tuple[float, float] | None = None) -> Frames:
+    if stretch is not None:
+        return Stretch(open_frames(video), *stretch)
     if isinstance(video, Frames):
         return video
     if is_frames(video):

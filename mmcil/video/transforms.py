@@ -16,7 +16,7 @@ from mmcil.errors import UserError, config_key, require_choice, require_count
 from mmcil.registry import TRANSFORMS
 from mmcil.runtime.watchdog import note_progress
 from mmcil.video.decord_limits import is_sought
-from mmcil.video.frames import Frames, Stretch, open_frames
+from mmcil.video.frames import Frames, open_frames
 
 
 @TRANSFORMS.register_module()
@@ -73,9 +73,7 @@ class VideoInit(BaseTransform):
     """
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        reader = open_frames(results['filename'])
-        if (stretch := results.get('stretch')) is not None:
-            reader = Stretch(reader, *stretch)
+        reader = open_frames(results['filename'], results.get('stretch'))
         return dict(results, video_reader=reader, total_frames=len(reader), avg_fps=reader.fps)
 
 
@@ -90,6 +88,22 @@ class VideoDecode(BaseTransform):
             return with_frames(results, reader.frames(np.ravel(results['frame_inds'])))
 
 
+#: Where a frame is probed for motion along each side, from 0 to 1.
+PROBES = (np.arange(64) + 0.5) / 64
+_NOISE = 8  # Grey levels by which a pixel may change without any motion.
+
+
+def centre_of_motion(probed: Any, places: Any) -> tuple[Any, Any]:
+    """Its row and column, from 0 to 1. A still's is its middle. It takes arrays or tensors.
+
+    Args:
+        probed: ``[T, places, places]`` grey levels.
+        places: Those of the rows, and of the columns.
+    """
+    amounts = (abs(probed[1:] - probed[:-1]) - _NOISE).clip(min=0).sum(0) + 0.02
+    return tuple((amounts.sum(other) * places).sum() / amounts.sum() for other in (1, 0))
+
+
 @TRANSFORMS.register_module()
 class ResizeCrop(BaseTransform):
     """Scales the short side of ``imgs`` and takes the centre square, as encoders' processors do.
@@ -99,18 +113,28 @@ class ResizeCrop(BaseTransform):
     Args:
         crop_size: Pixels a side.
         interpolation: ``'bilinear'`` or ``'bicubic'``, as Pillow has them.
+        follow_motion: Take the square around what moves, so that a wide frame's sides count too.
     """
 
-    def __init__(self, crop_size: int, interpolation: str = 'bilinear') -> None:
+    def __init__(
+        self, crop_size: int, interpolation: str = 'bilinear', follow_motion: bool = False
+    ) -> None:
+        require_choice('follow_motion', follow_motion, True, False)
         require_count('crop_size', crop_size)
         require_choice('interpolation', interpolation, 'bilinear', 'bicubic')
         self.crop_size, self.interpolation = crop_size, interpolation
+        self.follow_motion = follow_motion
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         size, method = self.crop_size, Image.Resampling[self.interpolation.upper()]
         sides = np.array(results['imgs'][0].shape[1::-1])
         scaled = sides * size // sides.min()
         corner = (scaled - size) // 2
+        if self.follow_motion:
+            rows, columns = ((PROBES * side).astype(int) for side in sides[::-1])
+            probed = np.stack([img[rows[:, None], columns, 1] for img in results['imgs']])
+            row, column = centre_of_motion(probed.astype(float), PROBES)
+            corner = ((column, row) * scaled - size / 2 + 0.25).astype(int).clip(0, scaled - size)
         box = (*(corner * sides / scaled), *((corner + size) * sides / scaled))
         imgs = [Image.fromarray(img).resize((size, size), method, box) for img in results['imgs']]
         return dict(results, imgs=list(map(np.array, imgs)), img_shape=(size, size))

@@ -78,6 +78,7 @@ def test_the_starter_answers_as_under_pytorch(exported, actions_run, videos):
     frames = np.random.default_rng(0).integers(256, size=(50, 32, 75, 3), dtype=np.uint8)
     ours, theirs = (Predictor(one).timeline(frames, fps=10) for one in (exported, actions_run))
     assert ours.segments == theirs.segments
+    assert Predictor(exported)(0 * frames[:8]).label is None
     assert str(actions_run.parent).encode() not in (exported / 'model.onnx').read_bytes()
 
 
@@ -152,7 +153,7 @@ def test_mistakes_are_named(exported, actions_run, tmp_path):
         export(
             actions_run,
             out=tmp_path / 'new',
-            cfg_options={'test_dataloader.dataset.pipeline.3.type': 'ThreeCrop'},
+            cfg_options={'test_dataloader.dataset.pipeline.1.clip_len': 2},
         )
     with pytest.raises(UserError, match='no class means'):
         Predictor(exported, by='nme')

@@ -180,7 +180,7 @@ def test_forgetting_takes_a_video_with_its_copies_and_no_namesake(encoder, folde
     assert forget(run, videos=copy, work_dir=tmp_path / 'by path') is True
     for new in (tmp_path / 'by file', tmp_path / 'by path'):
         assert learned(new).keys() == expected
-        assert results(new)['steps'][-1]['memory_bytes'] == 11 * 2 * WIDTH * 2
+        assert results(new)['steps'][-1]['memory_bytes'] == 11 * (2 * WIDTH + 600) * 2
         for name in (video, 'wave/00'):
             assert name.encode() not in b''.join(files(new).values())
 

@@ -109,6 +109,20 @@ def test_rejecting_takes_the_labels_of_the_least_familiar(actions_run, videos, c
     assert 0 < sum(one['label'] is None for one in lines) < len(lines)
 
 
+def test_a_blank_video_gets_no_label_unless_asked(predictor, actions_run, videos, tmp_path, capsys):
+    clip = frames_of(next(videos.glob('*/*')))
+    black = write_frames(tmp_path / 'black.mp4', np.zeros_like(clip))
+    assert predictor(black).label is None
+    assert predictor(clip).label
+    assert Predictor(actions_run, reject=0.99)(black).label is None
+    for flags, is_rejected in ([], True), (['--no-reject'], False):
+        assert main(['predict', str(actions_run), str(black), *flags]) == 0
+        assert ('no known class' in capsys.readouterr().out) == is_rejected
+    found = predictor.timeline(np.concatenate([clip, *[0 * clip] * 3]), fps=10).segments
+    assert found[0].label
+    assert found[-1].label is None
+
+
 def test_a_trained_head_is_calibrated_on_validation_clips_that_may_be_gone(
     videos, finished_run, tmp_path
 ):
@@ -173,7 +187,9 @@ def test_segments_tile_a_video_and_follow_its_actions(lengths, seconds):
 
 def test_windows_share_the_features_of_an_image_encoder(data_root, videos, tmp_path, monkeypatch):
     source = write_encoder(tmp_path / 'encoder', 'siglip')
-    options = {'model.data_preprocessor': dict(mean=[127.5] * 3, std=[127.5] * 3)}
+    options = {'model.backbone.motion': False, 'model.backbone.amp': False}
+    for split in ('train', 'val', 'test'):
+        options[f'{split}_dataloader.dataset.pipeline.3.follow_motion'] = False
     train_actions(source, data_root, tmp_path / 'run', options)
     predictor, frames = (
         Predictor(tmp_path / 'run'),

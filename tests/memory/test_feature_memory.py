@@ -47,7 +47,7 @@ def test_it_resumes_bit_for_bit(actions_run, encoder, data_root, tmp_path):
 
 def test_its_bytes_are_two_for_each_channel_of_a_video(actions_run):
     sizes = [step['memory_bytes'] for step in results(actions_run)['steps']]
-    assert sizes == [videos * 2 * WIDTH * 2 for videos in (6, 12, 18)]
+    assert sizes == [videos * (2 * WIDTH + 600) * 2 for videos in (6, 12, 18)]
 
 
 def test_a_class_of_ten_clips_is_all_that_an_extension_encodes(actions_run, tmp_path):
@@ -152,7 +152,7 @@ def test_a_stored_run_downloads_no_encoder_that_it_likes(actions_run, videos, tm
     [
         (dict(memory=None), "needs `memory.type='mmcil.FeatureMemory'`"),
         (
-            {'model.cls_head': dict(_delete_=True, type='mmcil.CosineHead', in_channels=32)},
+            {'model.cls_head': dict(_delete_=True, type='mmcil.CosineHead', in_channels=None)},
             'RidgeHead',
         ),
         ({'train_cfg.epochs_per_task': 1}, 'set the epochs to 0'),

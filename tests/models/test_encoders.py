@@ -182,7 +182,8 @@ def test_another_source_brings_its_width_mean_and_deviation(data_root, tmp_path)
     siglip = write_encoder(tmp_path / 'siglip', 'siglip')
     train_actions(siglip, data_root, tmp_path / 'run')
     model = checkpoint(tmp_path / 'run', 0)['config']['model']
-    assert model['cls_head']['in_channels'] == 2 * WIDTH
+    assert model['cls_head']['in_channels'] == 2 * WIDTH + 600
+    assert model['cls_head']['motion_channels'] == 600
     assert model['data_preprocessor']['mean'] == model['data_preprocessor']['std'] == [127.5] * 3
 
 
@@ -258,3 +259,23 @@ def test_what_the_hub_refuses_is_named_with_its_cure(status, code, message, tmp_
         with pytest.raises(UserError, match=message):
             EncoderFiles.find('someone/encoder')
         server.shutdown()
+
+
+def test_16_bits_give_nearly_the_same_in_any_batch_and_follow_the_weights(encoder, monkeypatch):
+    monkeypatch.setattr('mmcil.runtime.devices.cpu_has_bfloat16', lambda: True)
+    exact, fast = (VideoTextEncoder(str(encoder), amp=amp) for amp in (False, True))
+    frames = torch.randn(24, 3, SIZE, SIZE)
+
+    def error():
+        return ((fast(frames) - exact(frames)).norm() / exact(frames).norm()).item()
+
+    assert 1e-4 < error() < 0.03
+    assert fast(frames)[8:16].equal(fast(frames[8:16]))
+    assert list(fast.state_dict()) == ['digest']
+    assert 1e-4 < error() < 0.03
+    for backbone in (exact, fast):
+        backbone.tower.blocks[0].mlp.fc1.weight.mul_(-1)
+    assert 1e-4 < error() < 0.03
+    for backbone in (exact, fast):
+        backbone.tower.blocks[1].mlp.fc1.requires_grad_(True)
+    assert error() == 0

@@ -7,6 +7,7 @@ from torch.nn.functional import normalize, one_hot
 from mmcil.datasets.prepare.split import source_of
 from mmcil.frozen.bank import Bank
 from mmcil.frozen.calibration import Calibration, calibrated_scale, likeliest_scale
+from mmcil.frozen.nonsense import NonsenseCheck
 from mmcil.frozen.solve import Moments, Videos, choose
 from mmcil.models import RidgeHead, WhitenedMeansHead
 from mmcil.runtime.draws import draw
@@ -201,3 +202,25 @@ def test_stored_features_follow_a_linear_drift():
     bank = Bank(list('abcdefghi'), [''] * 9, torch.zeros(9).long(), stored.half())
     moved = bank.follow_drift(before, before @ change + 1).features.float()
     torch.testing.assert_close(moved, stored @ change + 1, atol=0.05, rtol=0)
+
+
+def test_a_blank_video_is_nonsense_unless_a_class_is_more_like_it():
+    check, evidence = NonsenseCheck(), torch.tensor([0.5])
+    check.blanks, dark = torch.tensor([[1.0, 0]]), torch.tensor([1, 0.3, 9])
+    assert check(dark, evidence, torch.tensor([[0.0, 1, 0]])) > 0
+    assert check(dark, evidence, torch.tensor([[1, 0.35, 0]])) < 0
+    assert check(torch.tensor([1, 1.1, 0]), evidence, torch.empty(0, 3)) < 0
+
+
+def test_far_less_evidence_than_any_known_video_has_is_nonsense_if_every_class_was_held_out():
+    check, held_out = NonsenseCheck(), torch.tensor([[0.8, 0], [0, 0.6]])
+    check.blanks = torch.tensor([[1.0, 0]])
+
+    def is_nonsense(evidence):
+        return check(torch.tensor([0.0, 1]), torch.tensor([evidence, 0]), torch.eye(2)) > 0
+
+    check.fit_floor(held_out, torch.tensor([0, 1]))
+    assert is_nonsense(0.25)
+    assert not is_nonsense(0.35)
+    check.fit_floor(held_out, torch.tensor([0, 0]))
+    assert not is_nonsense(0.01)

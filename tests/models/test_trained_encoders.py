@@ -99,6 +99,7 @@ def test_an_adapters_cache_follows_the_encoder_and_a_teacher_keeps_its_own(encod
 def tuned_run(request, encoder, data_root, tmp_path_factory):
     options = {
         'model.backbone.type': 'mmcil.TunedEncoder',
+        'model.backbone.amp': False,
         'scenario': dict(base=2, increment=2, max_tasks=2),
         'train_cfg': dict(epochs_per_task=2, base_task=dict(epochs=2)),
         'optim_wrapper.optimizer': dict(_delete_=True, type='Adam', lr=0.05),

@@ -28,6 +28,15 @@ WORDS = [
 _LETTERS = 'abcdefghijklmnopqrstuvwxyz0123456789 '
 
 
+@torch.no_grad()
+def _save_lively(model, folder):
+    """As they start, the layers would give nearly one feature for every frame."""
+    for parameter in model.parameters():
+        if parameter.ndim > 1:
+            parameter.normal_(std=parameter[0].numel() ** -0.5)
+    model.save_pretrained(folder)
+
+
 def write_encoder(folder, kind='xclip', seed=0, blocks=2):
     layers = dict(hidden_size=WIDTH, intermediate_size=24, num_hidden_layers=blocks)
     layers['num_attention_heads'] = 2
@@ -43,12 +52,7 @@ def write_encoder(folder, kind='xclip', seed=0, blocks=2):
     model = architecture(
         architecture.config_class(text_config=text, vision_config=vision, **shared)
     )
-    with torch.no_grad():
-        # As they start, the layers would give nearly one feature for every frame.
-        for parameter in model.parameters():
-            if parameter.ndim > 1:
-                parameter.normal_(std=parameter[0].numel() ** -0.5)
-    model.save_pretrained(folder)
+    _save_lively(model, folder)
 
     words = {one: number for number, one in enumerate(['<s>', '</s>', '?', *_LETTERS])}
     tokenizer = Tokenizer(models.WordLevel(words, '?'))
@@ -74,11 +78,7 @@ def write_writer(folder, seed=0):
     )
     torch.manual_seed(seed)
     model = transformers.SmolVLMForConditionalGeneration(config)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            if parameter.ndim > 1:
-                parameter.normal_(std=parameter[0].numel() ** -0.5)
-    model.save_pretrained(folder)
+    _save_lively(model, folder)
 
     tokenizer = Tokenizer(models.WordLevel({one: n for n, one in enumerate(pieces)}, '?'))
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r' ?\w+|\W'), 'isolated')

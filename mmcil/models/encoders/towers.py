@@ -1,6 +1,7 @@
 """The vision and text sides of an encoder, with the weights of its files."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +16,7 @@ from mmcil.errors import UserError
 from mmcil.models.encoders.files import EncoderFiles
 from mmcil.models.encoders.networks import TextNetwork, VisionNetwork
 from mmcil.models.weights import load_weights
+from mmcil.runtime.devices import fastest_format
 from mmcil.runtime.tensors import digest
 
 # The file is mapped anew for each so many, or a process would seem to hold its weights twice.
@@ -45,6 +47,7 @@ class VisionTower(nn.Module):
         self.mixes_frames = files.settings.kind == 'xclip'
         self._files, self._digest = files, files.digest
         self._fingerprints: dict[str, str] = {}
+        self._frames, self._rounded = frames, _RoundedCopy()
         with torch.device('meta'):
             self.network = VisionNetwork(files.settings, frames)
         _load(dict(vision_model=self.network), files)
@@ -61,7 +64,18 @@ class VisionTower(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         """Normalised ``[N * T, 3, H, W]`` frames to ``[N * T, width]``."""
-        return self.network.pool(_run(self.blocks, self._tokens(frames)))
+        return self.finish(self._tokens(frames), 0)
+
+    def in_16_bits(self, frames: Tensor) -> Tensor:
+        """The same, with its products in the device's fastest format. Their sums keep float32."""
+        dtype, tensors = fastest_format(frames.device), (frames, *self.parameters())
+        trains = any(tensor.requires_grad for tensor in tensors)
+        if dtype == torch.float32 or trains or is_watched(self) or torch.compiler.is_compiling():
+            return self(frames)
+        tower = self._rounded.of(self, dtype)
+        with torch.autocast(frames.device.type, dtype):
+            # Clip by clip, since a product's rounding depends on its number of rows.
+            return torch.cat([tower(clip).float() for clip in frames.split(self._frames)])
 
     def begin(self, frames: Tensor, blocks: int, stills: Sequence[bool] = ()) -> Tensor:
         """The tokens after so many blocks. ``stills`` is as for a block."""
@@ -127,6 +141,28 @@ class VisionTower(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
+class _RoundedCopy:
+    """A tower whose matrices have 16 bits. Autocast alone would round them again for each clip."""
+
+    def __init__(self) -> None:
+        self.kept: tuple[object, nn.Module] | None = None
+
+    def __deepcopy__(self, memo: object) -> '_RoundedCopy':
+        return _RoundedCopy()
+
+    def of(self, tower: nn.Module, dtype: torch.dtype) -> nn.Module:
+        versions = [(weight.data_ptr(), weight._version) for weight in tower.parameters()]
+        if (kept := self.kept) is None or kept[0] != versions:
+            layers = (one for one in tower.modules() if isinstance(one, nn.Linear | nn.Conv2d))
+            rounded = {
+                id(weight): nn.Parameter(weight.to(dtype), requires_grad=False)
+                for layer in layers
+                for weight in layer.parameters()
+            }
+            self.kept = kept = versions, deepcopy(tower, rounded)
+        return kept[1]
+
+
 def is_watched(*layers: nn.Module) -> bool:
     """Whether a hook in them, such as a distiller's, would miss the work that a shortcut saves."""
     modules = (module for layer in layers for module in layer.modules())
@@ -135,6 +171,7 @@ def is_watched(*layers: nn.Module) -> bool:
 
 def _without_unchanged(tower: Any, state: dict[str, Any], prefix: str, meta: Mapping) -> None:
     """Values are compared, since an edit through ``.data`` leaves no other trace."""
+    tower._rounded.kept = None
     for name, published in tower._beside_files(state, prefix):
         if _is_same(state[name], published):
             del state[name]

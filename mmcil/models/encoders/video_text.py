@@ -1,6 +1,5 @@
 """A public video-text encoder as a backbone, whose last blocks or adapter for motion may train."""
 
-import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -11,10 +10,19 @@ from typing import Any
 import torch
 from mmengine.dist import get_world_size
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, normalize, pad
+from torch.nn.functional import normalize, pad
 
-from mmcil.errors import UserError, require_amount, require_count, require_names, require_path
+from mmcil.errors import (
+    UserError,
+    require_amount,
+    require_choice,
+    require_count,
+    require_names,
+    require_path,
+)
+from mmcil.frozen.nonsense import blank_pictures
 from mmcil.models.encoders.files import XCLIP, EncoderFiles
+from mmcil.models.encoders.motion import HISTOGRAM_CHANNELS, MotionAdapter, motion_histograms
 from mmcil.models.encoders.towers import TextTower, VisionTower, is_watched
 from mmcil.models.layer_outputs import is_whole_pass
 from mmcil.models.timm_frames import with_trend
@@ -89,56 +97,6 @@ class ActivationCache:
         return found
 
 
-# The first spread of its outputs. That of a CLIP feature's channels is about 1.
-_GAIN = 1.5
-
-
-class MotionAdapter(nn.Module):
-    """Measures how much each patch changes from frame to frame, in some blocks of the encoder.
-
-    A pooled feature says what is in a frame, and little of where and when it moves. This adapter
-    is a side branch, as in Sung et al. (NeurIPS 2022): its channels join the encoder's, and no
-    gradient passes through the encoder, so the encoder's outputs can be kept. It learns which of
-    a token's channels count, how much each block does, and two weightings of time.
-
-    Args:
-        width: The channels of a token.
-        patches: Those of a frame.
-        frames: Those of a clip.
-        blocks: The blocks whose outputs it reads, counting from 1.
-    """
-
-    def __init__(
-        self, width: int, patches: int, frames: int, blocks: Sequence[int] = (1, 3, 6, 9)
-    ) -> None:
-        require_count('num_segments', frames, minimum=3)
-        if not blocks:
-            raise ValueError('`blocks` must name at least one block.')
-        for block in blocks:
-            require_count('blocks', block)
-        super().__init__()
-        self.blocks = sorted(set(blocks))
-        self.out_channels = 2 * len(self.blocks) * patches
-        self.channel_logits = nn.Parameter(torch.zeros(len(self.blocks), width, 1))
-        self.log_gains = nn.Parameter(torch.full([len(self.blocks), 1, 1], math.log(_GAIN)))
-        # At first, the whole clip alike, and its ends against its middle.
-        ends = torch.linspace(-1, 1, frames).square()
-        ends = (ends - ends.mean()) / ends.std()
-        self.times = nn.Parameter(torch.stack([torch.ones(frames), ends], dim=1))
-
-    def changes(self, patches: Tensor) -> Tensor:
-        """The part that does not learn. ``[N, T, blocks, patches, width]`` keeps its shape."""
-        return patches.diff(dim=1, prepend=patches[:, 1:2]).square().half()
-
-    def forward(self, changes: Tensor) -> Tensor:
-        """From what ``changes`` gave to ``[N, T, out_channels]``."""
-        amounts = (changes.float() @ self.channel_logits.softmax(dim=1) + 1e-6).sqrt()[..., 0]
-        # Over a block's whole clip, so that a frame with much motion stands out among the others.
-        by_block = amounts.transpose(1, 2)
-        motion = (layer_norm(by_block, by_block.shape[2:]) * self.log_gains.exp()).transpose(1, 2)
-        return (motion.flatten(2)[..., None] * self.times[:, None]).flatten(2)
-
-
 @MODELS.register_module()
 class VideoTextEncoder(nn.Module, TaskAware):
     """X-CLIP (Ni et al., ECCV 2022), CLIP or SigLIP, frozen by default. It gives ``[N * T, C]``.
@@ -158,6 +116,9 @@ class VideoTextEncoder(nn.Module, TaskAware):
             train: in the RAM of each rank, or in all of ``cache_folder``.
         cache_folder: Keeps those outputs on disk, where runs share them.
         trained_blocks: So many of the last blocks train, with the layers after them.
+        motion: Give 600 more channels, which say how the clip's pixels move. Nothing trains them.
+        amp: While none of the encoder's weights train, multiply in 16 bits where that is faster: in
+            float16 on a GPU, and in bfloat16 on a processor that has instructions for it.
 
     Attributes:
         tower: The vision side. Its ``blocks`` are a list of layers, and a token has ``width``
@@ -180,10 +141,14 @@ class VideoTextEncoder(nn.Module, TaskAware):
         cache_mb: int = 4000,
         cache_folder: str | None = None,
         trained_blocks: int = 0,
+        motion: bool = False,
+        amp: bool = False,
     ) -> None:
         require_path('source', source)
         require_amount('trend', trend)
-        require_count('num_segments', num_segments, minimum=2 if trend else 1)
+        require_count('num_segments', num_segments, minimum=2 if trend or motion else 1)
+        require_choice('motion', motion, True, False)
+        require_choice('amp', amp, True, False)
         require_count('cache_mb', cache_mb, minimum=0)
         require_count('trained_blocks', trained_blocks, minimum=0)
         if cache_folder is not None:
@@ -200,6 +165,7 @@ class VideoTextEncoder(nn.Module, TaskAware):
             raise ValueError(f'an `adapter` would pass {type(self).__name__} by. Remove it.')
         super().__init__()
         self.num_segments, self.trend, self.prompts = num_segments, trend, prompts
+        self.motion, self.amp = motion, amp
         self.files = EncoderFiles.find(source, revision)
         self.tower = VisionTower(self.files, num_segments)
         self.trained_blocks = trained_blocks
@@ -216,9 +182,10 @@ class VideoTextEncoder(nn.Module, TaskAware):
             self.adapter = MotionAdapter(*shape, **adapter)
             if self.adapter.blocks[-1] > len(self.tower.blocks):
                 raise ValueError(f'the encoder has only {len(self.tower.blocks)} `blocks`.')
-        self.out_channels = _out_channels(self.tower.width, self.adapter, trend)
+        self.frame_channels = self.tower.width + (self.adapter.out_channels if self.adapter else 0)
+        self.out_channels = _out_channels(self.tower.width, self.adapter, trend, motion)
         self._cache = ActivationCache(cache_mb * 10**6, cache_folder)
-        self.encodes_frames_alone = not (self.tower.mixes_frames or self.adapter)
+        self.encodes_frames_alone = not (self.tower.mixes_frames or self.adapter or motion)
         self.clip_frames = num_segments if trend or not self.encodes_frames_alone else None
         self.register_buffer('digest', torch.tensor(list(self.files.digest.encode())).byte())
 
@@ -231,16 +198,22 @@ class VideoTextEncoder(nn.Module, TaskAware):
         if adapter is not None:
             shape = width, settings.vision.patches, config.get('num_segments', 8)
             adapter = MotionAdapter(*shape, **adapter)
-        channels = _out_channels(width, adapter, config.get('trend', 0))
-        return BackboneFacts(channels, settings.mean, settings.std)
+        motion = bool(config.get('motion'))
+        channels = _out_channels(width, adapter, config.get('trend', 0), motion)
+        return BackboneFacts(channels, settings.mean, settings.std, motion * HISTOGRAM_CHANNELS)
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.over_time(self.encode_frames(frames))
+        features = self.over_time(self.encode_frames(frames))
+        if not self.motion:
+            return features
+        with torch.autocast(frames.device.type, enabled=False):
+            moves = motion_histograms(frames.unflatten(0, (-1, self.num_segments)))
+        return torch.cat([features, moves.repeat_interleave(self.num_segments, dim=0)], dim=1)
 
     def encode_frames(self, frames: Tensor) -> Tensor:
         if self.adapter is None:
             if not self.trained_blocks:
-                return self.tower(frames)
+                return self.tower.in_16_bits(frames) if self.amp else self.tower(frames)
             return self.encode_tokens(self._fixed_tokens(frames))
         if self._is_cached(frames, self.tower):
             weights = f'{self.tower.fingerprint(self.tower)} {self.adapter.blocks}'
@@ -266,7 +239,8 @@ class VideoTextEncoder(nn.Module, TaskAware):
         """``[N * length, C]`` of ``[N, 3, H, W]`` frames that each fill a clip. Without adapter."""
         stills = [True] * len(frames)
         features = self.tower.finish(self.tower.begin(frames, 0), 0, stills)
-        return self.over_time(features.repeat_interleave(length, dim=0))
+        features = self.over_time(features.repeat_interleave(length, dim=0))
+        return pad(features, (0, self.motion * HISTOGRAM_CHANNELS))
 
     def over_time(self, features: Tensor) -> Tensor:
         return with_trend(features, self.num_segments, self.trend)
@@ -281,6 +255,14 @@ class VideoTextEncoder(nn.Module, TaskAware):
         vectors = normalize(torch.stack([text_tower(sentences).mean(dim=0) for sentences in texts]))
         vectors = text_tower.as_directions(vectors)
         return pad(vectors, (0, self.out_channels - self.tower.width))
+
+    @torch.no_grad()
+    def blank_features(self) -> Tensor:
+        """``[N, width]``: what the tower makes of stills that show nothing."""
+        settings = self.files.settings
+        mean, std = (torch.tensor(own)[:, None, None] for own in (settings.mean, settings.std))
+        frames = ((blank_pictures(self.tower.size) - mean) / std).to(self.digest.device)
+        return self.tower.finish(self.tower.begin(frames, 0), 0, [True] * len(frames))
 
     def begin_task(self, context: TaskContext) -> None:
         self._cache.open()
@@ -336,8 +318,9 @@ class VideoTextEncoder(nn.Module, TaskAware):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
-def _out_channels(width: int, adapter: MotionAdapter | None, trend: float) -> int:
-    return (width + (adapter.out_channels if adapter else 0)) * (2 if trend else 1)
+def _out_channels(width: int, adapter: MotionAdapter | None, trend: float, motion: bool) -> int:
+    of_a_frame = width + (adapter.out_channels if adapter else 0)
+    return of_a_frame * (2 if trend else 1) + (HISTOGRAM_CHANNELS if motion else 0)
 
 
 def as_words(name: str) -> str:
