@@ -184,7 +184,7 @@ class Videos:
 
     def summary(self, left_out: Sequence[int] = ()) -> ClassSummary:
         """Of all videos but these rows of the bank."""
-        motion = self._motion and self._motion.summary(left_out)
+        motion = self._motion.summary(left_out) if self._motion else None
         if self._whole is None:
             rows = sorted(set(range(len(self._bank))).difference(left_out))
             return self._summary_of_few(self._bank[rows])._replace(motion=motion)

@@ -50,7 +50,7 @@ class Preprocessing:
                 method = sizing[0].get('interpolation', 'bilinear') if sizing else ''
                 match sizing:
                     case [{'type': 'ResizeCrop', 'crop_size': int(crop), **resizing}]:
-                        follows = resizing.get('follow_motion', False)
+                        follows = bool(resizing.get('follow_motion'))
                         return cls(frames, crop, method, crop, _VIEWS['CenterCrop'], True, follows)
                     case [
                         {'type': 'Resize', 'scale': (-1, int(side)), **resizing},

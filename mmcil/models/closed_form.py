@@ -378,7 +378,7 @@ class WhitenedMeansHead(ClosedFormHead, WhitenedCosine):
         self.fc_cls.weight.copy_(rows)
 
     def clip_evidence(self, features: Tensor, rows: Tensor) -> Tensor:
-        width = self.in_channels - self.motion_channels
+        width = len(self.centre)
         found = self.cosines(features[:, :width], rows[:, :width])
         if not self.motion_channels:
             return found
@@ -386,10 +386,8 @@ class WhitenedMeansHead(ClosedFormHead, WhitenedCosine):
         return found + self.motion_weight * moves
 
     def _rounds(self) -> list[list[dict[str, float]]]:
-        return [
-            self.candidates(),
-            *[_combinations(self._motion_choices)] * (self.motion_channels > 0),
-        ]
+        later = [_combinations(self._motion_choices)] if self.motion_channels else []
+        return [self.candidates(), *later]
 
     def _clip_trial(self, summary: ClassSummary, features: Tensor) -> Trial:
         if type(self) is not WhitenedMeansHead:

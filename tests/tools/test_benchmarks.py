@@ -59,6 +59,8 @@ def test_the_benchmarks_of_predicting_end_with_their_figures(actions_run, data_r
     assert found['accuracy'] == pytest.approx(
         results(actions_run)['steps'][-1]['metrics']['cnn'], abs=0.01
     )
+    table = run(sys.executable, 'tools/off_centre.py', actions_run, data_root).splitlines()
+    assert [row.split()[1] for row in table[-2:]] == ['wide', 'portrait']
     found = figures(
         'predictor', actions_run, '--data-root', data_root, '--repeats', 1, '--accuracy'
     )
