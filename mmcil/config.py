@@ -210,6 +210,7 @@ def _idle_keys(command: str, cfg: 'Config') -> Iterator[tuple[str, str]]:
         yield 'work_dir', 'the folder is --work-dir'
     if command in ('test', 'predict'):
         yield r'model\.cls_head\.(loss_cls|label_smooth_eps|dropout_ratio)', 'it serves training'
+        yield r'model\.cls_head\.(shrinkage|name_worth|motion_weight)', 'the head is solved already'
     if command in ('extend', 'predict') and not cfg.get('extractors'):
         yield 'extractors|extract_dataloader', 'this run reads no extracted features'
 

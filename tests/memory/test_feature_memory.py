@@ -8,7 +8,7 @@ import torch
 from mmaction.models import ActionDataPreprocessor
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from mmcil.apis import UserError, extend, predict, score, train
+from mmcil.apis import Predictor, UserError, extend, predict, score, train
 from mmcil.cli.main import main
 from mmcil.commands.prepare import make_root
 from mmcil.datasets.prepare.generated import CLASSES, generate_videos
@@ -203,3 +203,9 @@ def test_sums_cannot_follow_an_adapter(encoder, data_root, tmp_path):
     cfg = adapting(encoder, {'train_cfg.epochs_per_task': 1, 'memory.per_class': 1})
     with pytest.raises(UserError, match='cannot follow a backbone that trains'):
         train(cfg, data_root=data_root, work_dir=tmp_path)
+
+
+@pytest.mark.parametrize('name', ['shrinkage', 'name_worth', 'motion_weight'])
+def test_a_solved_head_takes_no_other_settings(name, actions_run):
+    with pytest.raises(UserError, match='solved already'):
+        Predictor(actions_run, cfg_options={f'model.cls_head.{name}': 1})
