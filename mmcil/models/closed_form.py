@@ -224,10 +224,8 @@ class ClosedFormHead(IncrementalHead):
             self.names.append(backbone.directions_of(new))
 
     def end_task(self, context: TaskContext) -> None:
-        backbone, has_means = (
-            context.model.backbone,
-            self.fc_cls.weight.shape[1] == self.in_channels,
-        )
+        backbone = context.model.backbone
+        has_means = self.fc_cls.weight.shape[1] == self.in_channels
         is_due = context.epochs or not self.nonsense.is_fitted
         if is_due and has_means and hasattr(backbone, 'blank_features'):
             self.nonsense.blanks = normalize(backbone.blank_features())

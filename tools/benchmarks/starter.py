@@ -1,16 +1,13 @@
 """The starter from file to label, against another release and against its products' limit."""
 
 import json
-import os
-import subprocess
-import sys
 from argparse import Namespace
 from pathlib import Path
 
 import harness
 import torch
 from torch.utils.flop_counter import FlopCounterMode
-from updates import OURS, command, videos_by_class, write_root
+from updates import OURS, command, python, release_parser, videos_by_class, write_root
 
 from mmcil.apis import Predictor
 from mmcil.runtime.devices import fastest_format
@@ -28,9 +25,7 @@ print(json.dumps([time.perf_counter() - start, labels]))
 
 
 def labelled(checkout: Path, run: Path, files: list[Path]) -> tuple[float, list[str]]:
-    line = [sys.executable, '-c', _PROGRAM, str(run), *map(str, files)]
-    variables = dict(os.environ, PYTHONPATH=str(checkout))
-    return json.loads(subprocess.check_output(line, cwd=checkout, env=variables).splitlines()[-1])
+    return json.loads(python(checkout, '-c', _PROGRAM, run, *files).splitlines()[-1])
 
 
 @torch.no_grad()
@@ -73,7 +68,6 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
 
 
 if __name__ == '__main__':
-    parser = harness.new_parser(__doc__)
-    parser.add_argument('--baseline', type=Path, required=True, help='a checkout of that release')
+    parser = release_parser(__doc__)
     parser.add_argument('--classes', type=harness.count, default=4, help='four clips of each')
     harness.run(parser, benchmark)

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from functools import partial
 from itertools import count
@@ -18,9 +18,19 @@ from mmcil.datasets.root import read_classes, read_videos, video_folder
 OURS = Path(__file__).parents[2]
 
 
+def release_parser(description: str | None) -> ArgumentParser:
+    parser = harness.new_parser(description)
+    parser.add_argument('--baseline', type=Path, required=True, help='a checkout of that release')
+    return parser
+
+
 def command(checkout: Path, *arguments: object) -> str:
+    return python(checkout, '-m', 'mmcil', *arguments)
+
+
+def python(checkout: Path, *arguments: object) -> str:
     """In a fresh process, as a user runs it."""
-    line = [sys.executable, '-m', 'mmcil', *map(str, arguments)]
+    line = [sys.executable, *map(str, arguments)]
     variables = dict(os.environ, PYTHONPATH=str(checkout))
     done = subprocess.run(line, cwd=checkout, env=variables, capture_output=True, text=True)
     if done.returncode:
@@ -97,7 +107,6 @@ def benchmark(args: Namespace, scratch: Path) -> harness.Figures:
 
 
 if __name__ == '__main__':
-    parser = harness.new_parser(__doc__)
-    parser.add_argument('--baseline', type=Path, required=True, help='a checkout of that release')
+    parser = release_parser(__doc__)
     parser.add_argument('--clips', type=harness.count, default=3, help='of each class, at first')
     harness.run(parser, benchmark)

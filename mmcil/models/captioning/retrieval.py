@@ -11,7 +11,7 @@ from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
 from scipy.sparse import csr_matrix
 from torch import Tensor
-from torch.nn.functional import cosine_similarity, normalize
+from torch.nn.functional import normalize
 
 from mmcil.datasets.captions import split_words
 from mmcil.errors import UserError, config_key, require_count, require_positive, require_share
@@ -126,7 +126,7 @@ class RetrievalCaptioner(BaseModel, StoredSizes, TaskAware):
         self.whitening.is_fitted.fill_(True)
         self.register_buffer('features', torch.empty(0, sum(feature_dims), dtype=torch.float16))
         self._videos: list[_Video] = []
-        self._index: tuple[Tensor, Consensus] | None = None
+        self._index: tuple[Tensor | None, Tensor, Consensus] | None = None
         self.writer: CaptionWriter | None = None
         if writer is not None:
             with config_key('model.writer'):
@@ -148,27 +148,29 @@ class RetrievalCaptioner(BaseModel, StoredSizes, TaskAware):
         if mode != 'predict':
             return queries
         if self._index is None:
-            captions = [captions for *_, captions in self._videos]
-            self._index = normalize(self.whitening(self.features.float())), Consensus(captions)
-        whitened, consensus = self._index
+            raw, captions = self.features.float(), [captions for *_, captions in self._videos]
+            units = normalize(raw) if self.writer else None
+            self._index = units, normalize(self.whitening(raw)), Consensus(captions)
+        units, whitened, consensus = self._index
         nearest = (queries @ whitened.T).topk(min(self.neighbours, len(whitened)))
         weights = (nearest.values / self.temperature).softmax(dim=1).tolist()
-        for data_sample, feature, *found in zip(
-            data_samples, inputs.mean(dim=1), nearest.indices.tolist(), weights, strict=True
+        is_unlike = [False] * len(inputs)
+        if units is not None:
+            # Not whitened: among a few stored videos, that makes any one of them look near.
+            likenesses = (normalize(inputs.mean(dim=1)) @ units.T).amax(dim=1)
+            is_unlike = (likenesses < self._alike).tolist()
+        for data_sample, needs_writer, *found in zip(
+            data_samples, is_unlike, nearest.indices.tolist(), weights, strict=True
         ):
-            written = self._write(data_sample, feature, *found)
+            written = self._write(data_sample, *found) if needs_writer else None
             data_sample.pred_caption = written or consensus.best(*found)
             data_sample.is_stored = not written
         return data_samples
 
     def _write(
-        self, sample: BaseDataElement, feature: Tensor, videos: list[int], weights: list[float]
+        self, sample: BaseDataElement, videos: list[int], weights: list[float]
     ) -> str | None:
-        if self.writer is None:
-            return None
-        # Not whitened: among a few stored videos, that makes any one of them look near.
-        if cosine_similarity(self.features.float(), feature[None]).max() >= self._alike:
-            return None
+        assert self.writer is not None
         if (frame := sample.middle_frame()) is None:
             if not self._has_warned:
                 warn(f'videos that are gone, such as {sample.id}, get a stored caption.')

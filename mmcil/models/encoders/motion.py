@@ -9,7 +9,7 @@ from torch.nn.functional import avg_pool2d, layer_norm, pad
 
 from mmcil.errors import require_count
 
-# These were chosen by cross-validation on the training clips of UTD-MHAD, GRID and J-HMDB.
+# These were chosen by cross-validation on the training clips of UTD-MHAD and GRID.
 _PIXELS, _CELLS, _MOMENTS = 28, 5, 4
 _SPACE_REACH, _TIME_REACH = 2.0, 1.7  # From the grid's middle to its edge, in deviations.
 _LENGTH = 8.0

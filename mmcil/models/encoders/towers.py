@@ -66,6 +66,10 @@ class VisionTower(nn.Module):
         """Normalised ``[N * T, 3, H, W]`` frames to ``[N * T, width]``."""
         return self.finish(self._tokens(frames), 0)
 
+    def of_stills(self, frames: Tensor) -> Tensor:
+        """The same for ``[N, 3, H, W]`` frames that each stand for a whole clip."""
+        return self.finish(self._tokens(frames), 0, [True] * len(frames))
+
     def in_16_bits(self, frames: Tensor) -> Tensor:
         """The same, with its products in the device's fastest format. Their sums keep float32."""
         dtype, tensors = fastest_format(frames.device), (frames, *self.parameters())

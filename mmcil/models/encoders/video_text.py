@@ -237,9 +237,7 @@ class VideoTextEncoder(nn.Module, TaskAware):
 
     def encode_stills(self, frames: Tensor, length: int) -> Tensor:
         """``[N * length, C]`` of ``[N, 3, H, W]`` frames that each fill a clip. Without adapter."""
-        stills = [True] * len(frames)
-        features = self.tower.finish(self.tower.begin(frames, 0), 0, stills)
-        features = self.over_time(features.repeat_interleave(length, dim=0))
+        features = self.over_time(self.tower.of_stills(frames).repeat_interleave(length, dim=0))
         return pad(features, (0, self.motion * HISTOGRAM_CHANNELS))
 
     def over_time(self, features: Tensor) -> Tensor:
@@ -262,7 +260,7 @@ class VideoTextEncoder(nn.Module, TaskAware):
         settings = self.files.settings
         mean, std = (torch.tensor(own)[:, None, None] for own in (settings.mean, settings.std))
         frames = ((blank_pictures(self.tower.size) - mean) / std).to(self.digest.device)
-        return self.tower.finish(self.tower.begin(frames, 0), 0, [True] * len(frames))
+        return self.tower.of_stills(frames)
 
     def begin_task(self, context: TaskContext) -> None:
         self._cache.open()
