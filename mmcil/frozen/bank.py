@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from mmcil.runtime.draws import draw
 
@@ -122,15 +123,18 @@ class Bank:
         """
         chunks = self.features.split(CHUNK_ROWS)
         centre = sum(chunk.float().sum(dim=0) for chunk in chunks) / max(len(self), 1)
-        folds = torch.full_like(self.labels, -1)
+        folds, traits = torch.full_like(self.labels, -1), torch.empty(0, self.features.shape[1])
         for label, rows in self._rows_by_class().items():
             numbers: dict[str, int] = {}
             by_name = np.array(
                 [numbers.setdefault(self._source(row), len(numbers)) for row in rows]
             )
-            groups = _join_lookalikes(by_name, normalize(self.features[rows].float() - centre))
+            features = self.features[rows].float() - centre
+            groups = _join_lookalikes(by_name, normalize(features))
             if not groups.any():  # All of a class may look alike, as under a fixed camera.
                 groups = by_name
+            if 0 < groups.max() < FOLDS:
+                groups, traits = _match_folds(groups, features, traits)
             if groups.any() or has_more[label]:
                 folds[rows] = torch.from_numpy(groups).long() % FOLDS
         return folds
@@ -157,3 +161,17 @@ def _join_lookalikes(groups: np.ndarray, units: Tensor) -> np.ndarray:
             groups
         ]
     return np.unique(groups, return_inverse=True)[1]
+
+
+def _match_folds(groups: np.ndarray, features: Tensor, traits: Tensor) -> tuple[np.ndarray, Tensor]:
+    """Each video's fold, in a class of few groups, and ``traits`` with this class's added.
+
+    Where a few people act every class, each must be held out of all classes at once. Otherwise a
+    clip looks like every class that still has its person, and unlike its own. So a group goes to
+    the fold whose groups differ from their classes as it does. ``traits`` sums those differences.
+    """
+    means = torch.stack([features[groups == one].mean(dim=0) for one in range(groups.max() + 1)])
+    own = normalize(means - means.mean(dim=0))
+    traits = pad(traits, (0, 0, 0, max(len(own) - len(traits), 0)))
+    _, folds = linear_sum_assignment(own @ traits.T, maximize=True)
+    return folds[groups], traits.index_add(0, torch.from_numpy(folds), own)

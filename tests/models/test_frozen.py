@@ -76,6 +76,27 @@ def test_few_videos_give_a_small_head():
     assert sum(tensor.nbytes for tensor in head.state_dict().values()) < 2.5 * bank.features.nbytes
 
 
+@pytest.mark.parametrize('people', [2, 3, 5])
+@pytest.mark.parametrize('is_named', [True, False])
+def test_a_person_who_acts_every_class_is_held_out_of_all_at_once(people, is_named):
+    labels, actors, _ = torch.cartesian_prod(*map(torch.arange, (8, people, 3))).T
+    features = torch.randn(8, 64)[labels] + 2 * torch.randn(people, 64)[actors]
+    features += 0.2 * torch.randn_like(features)
+    keys = [
+        f'v_act{label}_g0{actor}_c{row:02}.avi' if is_named else f'{row}.mp4'
+        for row, (label, actor) in enumerate(zip(labels.tolist(), actors.tolist(), strict=True))
+    ]
+    bank, head = kept(features, labels, keys), grown(WhitenedMeansHead(64), 8)
+    actor_of = {
+        f'{draw(key):032x}': actor for key, actor in zip(keys, actors.tolist(), strict=True)
+    }
+    pairs = set(
+        zip(map(actor_of.get, bank.videos), bank.folds(torch.zeros(8)).tolist(), strict=True)
+    )
+    assert len(pairs) == len({fold for _, fold in pairs}) == people
+    assert head.fit(bank)['cross_validated'] > 80
+
+
 def test_lookalikes_share_a_fold_however_few_pairs_are_held_at_once(monkeypatch):
     sources = torch.arange(120) % 40
     bank = Bank(
