@@ -103,6 +103,9 @@ def test_other_exports_give_nearly_all_of_pytorchs_labels(name, int8, videos, tm
     )
     assert np.mean(np.array(ours) == theirs) >= (0.85 if int8 else 0.97)
     assert about['check']['videos'] == 9
+    operators = {node.op_type for node in onnx.load(tmp_path / 'new/model.onnx').graph.node}
+    kinds = {'MatMulInteger', 'MatMulNBits'} if name == 'actions_run' else {'QuantizeLinear'}
+    assert (kinds <= operators) == int8
 
 
 def test_predicting_imports_nothing_heavy(exported, actions_run, videos):
