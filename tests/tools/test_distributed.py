@@ -156,6 +156,7 @@ def test_a_killed_run_resumes_bit_for_bit(killed, two_ranks, data_root, tmp_path
     assert_same_run(folder, two_ranks)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_on_another_number_of_ranks(killed, data_root, tmp_path):
     folder = shutil.copytree(killed, tmp_path / 'run')
     steps = train_tiny(data_root, folder, resume=True)['steps']
