@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from logging import FileHandler
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -29,10 +30,12 @@ def show(text: str) -> None:
 
 
 def announce(text: str) -> None:
-    """Show ``text``, and keep it in the run's log."""
+    """Show ``text``, and keep it in the run's log if one is open."""
     from mmengine.logging import MMLogger
 
-    MMLogger.get_current_instance().info(text)
+    logger = MMLogger.get_current_instance()
+    if any(isinstance(handler, FileHandler) for handler in logger.handlers):
+        logger.info(text)
     show(text)
 
 

@@ -135,7 +135,7 @@ def _told(change: Mapping[str, Any]) -> str:
             renamed='Merged {old!r} into {new!r}.'
             if change.get('is_merge')
             else 'Renamed {old!r} to {new!r}.',
-            merged='Joined {runs} runs.',
+            merged='Joined the {runs} runs above. A video that several learned counts once.',
         )
         return sentences[change['kind']].format(**change)
     videos = change['videos']  # An old release did not always count them.

@@ -1,6 +1,7 @@
 import sys
 
 import pytest
+from mmengine.logging import MMLogger
 
 from mmcil.runtime import console
 
@@ -15,3 +16,9 @@ def test_shares_move_the_bar_inside_an_item_and_never_past_it(monkeypatch):
     assert positions == pytest.approx([0.25, 1, 1.25, 2], abs=0.01)
     assert positions[-1] < 2
     assert console._open_bars == []
+
+
+def test_outside_a_run_a_notice_is_shown_once(capfd):
+    MMLogger.get_instance('without a file')
+    console.announce('Run 1 of 2')
+    assert capfd.readouterr().out == 'Run 1 of 2\n'
