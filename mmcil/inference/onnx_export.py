@@ -166,9 +166,7 @@ def _smoothed(
 
 def _weighted(frames: Tensor, axis: int, weights: Tensor) -> Tensor:
     shares = (weights / weights.sum(0)).float()
-    # As one matrix of rows, since PyTorch 2.6 cannot export `@` on sizes that are left open.
-    lines = frames.float().movedim(axis, 3)
-    return lines.flatten(0, 2).mm(shares).reshape(*lines.shape[:3], -1).movedim(3, axis)
+    return (frames.float().movedim(axis, 3) @ shares).movedim(3, axis)
 
 
 # Weights take 7 bits, since products of 8 overflow on a processor without VNNI.
