@@ -196,6 +196,7 @@ def answers(run, clips):
     return numbers, [answer.caption for answer in found], timeline
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('kind', ['actions', 'captions'])
 @pytest.mark.parametrize(
     'seed', [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]

@@ -165,6 +165,7 @@ def test_background_is_learned_only_once_recordings_count_as_fully_labelled(
     assert_alike(timeline(tmp_path / 'full', footage), timeline(run, footage))
 
 
+@pytest.mark.slow
 def test_an_export_finds_the_same_events(run, footage, tmp_path):
     export(run, out=tmp_path / 'model')
     assert_alike(timeline(tmp_path / 'model', footage), timeline(run, footage), 0.05)

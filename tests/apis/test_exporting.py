@@ -129,6 +129,7 @@ def test_an_export_that_answers_otherwise_is_not_kept(actions_run, exported, tmp
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_after_an_update_only_the_head_is_exported(
     exported, actions_run, videos, tmp_path, monkeypatch
 ):

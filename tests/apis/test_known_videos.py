@@ -102,6 +102,7 @@ def test_videos_that_change_sides_are_never_both_learned_and_scored(first, folde
     assert score(first, data_root=root)['videos'] == [6]
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize(
     'options', [{}, {'memory.per_class': 1}], ids=['all features', 'sums of features']
 )

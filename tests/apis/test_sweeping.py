@@ -83,6 +83,7 @@ def test_no_run_is_counted_twice(scenario, grid, message, data_root, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_seeds_that_change_nothing_are_not_averaged(encoder, data_root, tmp_path):
     cfg = on_encoder('starter/actions', encoder)
     with pytest.raises(UserError, match=r'seed=0 and .*seed=1 gave the same model'):

@@ -152,6 +152,7 @@ def test_every_config_builds_at_its_full_size(name):
     }
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('method', ADDED_LOSSES)
 def test_every_loss_of_a_method_changes_the_backbones_gradient(
     method, data_root, tmp_path, monkeypatch

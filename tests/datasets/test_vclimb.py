@@ -139,7 +139,7 @@ def test_a_root_without_tasks_is_refused(data_root, tmp_path):
         train_tiny(data_root, tmp_path, REPLAY)
 
 
-@pytest.mark.first_case_quick
+@pytest.mark.slow
 @pytest.mark.parametrize('frames', [16, 4])
 def test_a_budget_in_frames_holds_and_such_a_run_resumes_exactly(frames, clips, tmp_path, capsys):
     root, loss = prepared(task_file(), clips, tmp_path), dict(type='mmcil.TemporalConsistency')

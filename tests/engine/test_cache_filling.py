@@ -30,6 +30,7 @@ def test_a_run_states_the_size_first_and_resumes_exactly_without_the_cache(
     assert_same_run(tmp_path / 'broken', tmp_path / 'whole')
 
 
+@pytest.mark.slow
 def test_more_epochs_open_no_more_videos(data_root, tmp_path, monkeypatch):
     opened, read = [], VideoReader.__init__
     monkeypatch.setattr(VideoReader, '__init__', lambda *a: opened.append(1) or read(*a))

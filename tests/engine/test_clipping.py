@@ -21,6 +21,7 @@ def test_the_share_is_of_updates_beyond_the_limit(clip_grad, share):
     assert counter.statistics() == dict(clipped=share)
 
 
+@pytest.mark.slow
 def test_each_task_counts_its_own_updates_across_a_stop(data_root, tmp_path):
     options = {'scenario.max_tasks': 2, 'memory': None, 'distillers': None}
     tight, loose = ({'optim_wrapper.clip_grad.max_norm': limit} for limit in (1e-9, 1e9))

@@ -54,6 +54,7 @@ def test_it_changes_no_prediction(encoded, data_root, tmp_path):
     assert files(tmp_path / 'with/predictions') == files(tmp_path / 'without/predictions')
 
 
+@pytest.mark.slow
 def test_a_resumed_run_is_exact(data_root, tmp_path):
     train_tiny(data_root, tmp_path / 'whole', FROZEN)
     train_tiny(data_root, tmp_path / 'broken', FROZEN | {'scenario.max_tasks': 1})

@@ -42,7 +42,7 @@ def test_old_classes_keep_their_first_picks_unchanged(shrunk):
     assert on_disk == {'task_2_rank_0.bin': sizes[-1]}
 
 
-@pytest.mark.first_case_quick
+@pytest.mark.slow
 @pytest.mark.parametrize('phase', ['balance', 'tidy'], ids=['before the commit', 'after it'])
 def test_a_run_that_is_stopped_while_shrinking_resumes(
     shrunk, data_root, tmp_path, monkeypatch, phase
@@ -106,7 +106,7 @@ def test_filling_takes_the_best_videos_and_stays_within_the_room(sizes, room, at
         assert sum(taken) + max(sizes[len(taken)], sum(taken) / len(taken)) > room
 
 
-@pytest.mark.first_case_quick
+@pytest.mark.slow
 @pytest.mark.parametrize('condenser', [{}, {'memory.condenser': None}], ids=['frames', 'clips'])
 def test_a_budget_in_bytes_holds_on_disk_and_nothing_is_compressed_twice(
     data_root, tmp_path, condenser

@@ -53,6 +53,7 @@ def runs(deep_encoder, data_root, tmp_path_factory):
     return folders
 
 
+@pytest.mark.first_case_quick
 @pytest.mark.parametrize('method', METHODS)
 def test_a_copy_outside_the_package_resumes_extends_and_predicts(
     method, runs, deep_encoder, videos, tmp_path, monkeypatch

@@ -91,5 +91,6 @@ def test_windows_is_advised_to_use_wsl():
     assert run(sys.executable, '-c', program).split()[-5:] == ['WSL', 'for', 'the', 'rest.', '1']
 
 
+@pytest.mark.slow
 def test_the_check_of_a_gpu_machine_says_that_there_is_none():
     assert 'no GPU' in run(sys.executable, 'tools/check_gpu.py')

@@ -24,6 +24,7 @@ def test_named_layers_and_all_statistics_stay_as_the_base_task_left_them(data_ro
     assert {name.split('.')[-1] for name in moved} == {'weight', 'bias'}
 
 
+@pytest.mark.slow
 def test_statistics_may_go_on_following_the_batches(data_root, tmp_path):
     moved = moved_in_the_second_task(
         data_root, tmp_path, layers=['backbone.conv1'], norm_statistics=False

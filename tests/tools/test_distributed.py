@@ -79,6 +79,7 @@ def two_captioning_ranks(caption_root, tmp_path_factory):
     return folder / 'run'
 
 
+@pytest.mark.slow
 def test_captioning_ranks_agree_with_each_other_and_with_one_process(
     two_captioning_ranks, caption_root, tmp_path
 ):
